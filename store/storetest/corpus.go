@@ -1,0 +1,122 @@
+// Package storetest holds what tests of every package share: the conformance
+// suite for back ends, fault injection, sample stores and real servers.
+// Nothing in the product imports it.
+package storetest
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	_ "embed"
+	"errors"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+)
+
+// The corpus has one folder per case, written by CarbonData 2.3.2 on Spark 3.1.3:
+// store/ before cleaning, after-clean/ after a forced CLEAN FILES,
+// statements.sql, and rows.tsv with the result of SELECT *.
+//
+//go:embed testdata/corpus.tar.gz
+var corpusArchive []byte
+
+// CorpusTime is later than every time in the corpus, by less than ten minutes for the latest.
+var CorpusTime = time.Date(2026, 12, 25, 4, 30, 0, 0, time.UTC)
+
+type member struct {
+	*tar.Header
+	data []byte
+}
+
+var corpus = sync.OnceValues(func() ([]member, error) {
+	unzipped, err := gzip.NewReader(bytes.NewReader(corpusArchive))
+	if err != nil {
+		return nil, err
+	}
+	var members []member
+	for archive := tar.NewReader(unzipped); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return members, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		data, err := io.ReadAll(archive)
+		if err != nil {
+			return nil, err
+		}
+		header.Name = path.Clean(header.Name)
+		members = append(members, member{header, data})
+	}
+})
+
+// Cases names the cases of the corpus.
+func Cases(t testing.TB) []string {
+	t.Helper()
+	members, err := corpus()
+	must(t, err)
+	var names []string
+	for _, m := range members {
+		if name, rest, _ := strings.Cut(m.Name, "/"); rest == "statements.sql" {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// Unpack writes a case, such as "01-minor", to a new folder and returns that
+// folder. Files keep their times, which all lie before CorpusTime.
+func Unpack(t testing.TB, name string) string {
+	t.Helper()
+	members, err := corpus()
+	must(t, err)
+	dir, err := filepath.EvalSymlinks(t.TempDir())
+	must(t, err)
+	times := map[string]time.Time{}
+	for _, m := range members {
+		rest, ok := strings.CutPrefix(m.Name, name+"/")
+		if !ok {
+			continue
+		}
+		target := filepath.Join(dir, rest)
+		times[target] = m.ModTime
+		if m.Typeflag == tar.TypeDir {
+			must(t, os.MkdirAll(target, 0o755))
+			continue
+		}
+		must(t, os.MkdirAll(filepath.Dir(target), 0o755))
+		must(t, os.WriteFile(target, m.data, 0o644))
+	}
+	if len(times) == 0 {
+		t.Fatalf("the corpus has no case %q", name)
+	}
+	for target, at := range times {
+		must(t, os.Chtimes(target, at, at))
+	}
+	return dir
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Unavailable skips a test that lacks a real mount, server or engine. In CI it fails it.
+func Unavailable(t testing.TB, format string, args ...any) {
+	t.Helper()
+	if os.Getenv("CI") != "" {
+		t.Fatalf("this test may not be skipped in CI: "+format, args...)
+	}
+	t.Skipf("SKIPPED: "+format, args...)
+}
