@@ -27,8 +27,8 @@ import (
 //go:embed testdata/corpus.tar.gz
 var corpusArchive []byte
 
-// CorpusTime is later than every time in the corpus, by less than ten minutes for the latest.
-var CorpusTime = time.Date(2026, 12, 25, 4, 30, 0, 0, time.UTC)
+// CorpusTime is later than every time in the corpus, by less than an hour.
+var CorpusTime = time.Date(2026, 12, 25, 4, 50, 0, 0, time.UTC)
 
 type member struct {
 	*tar.Header
