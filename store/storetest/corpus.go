@@ -27,6 +27,11 @@ import (
 //go:embed testdata/corpus.tar.gz
 var corpusArchive []byte
 
+// Cases 25 and 26 have the same shape, and were written by CarbonData 2.3.0.
+//
+//go:embed testdata/extra.tar.gz
+var extraArchive []byte
+
 // CorpusTime is later than every time in the corpus, by less than an hour.
 var CorpusTime = time.Date(2026, 12, 25, 4, 50, 0, 0, time.UTC)
 
@@ -36,7 +41,16 @@ type member struct {
 }
 
 var corpus = sync.OnceValues(func() ([]member, error) {
-	unzipped, err := gzip.NewReader(bytes.NewReader(corpusArchive))
+	members, err := readArchive(corpusArchive)
+	if err != nil {
+		return nil, err
+	}
+	extra, err := readArchive(extraArchive)
+	return append(members, extra...), err
+})
+
+func readArchive(zipped []byte) ([]member, error) {
+	unzipped, err := gzip.NewReader(bytes.NewReader(zipped))
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +70,7 @@ var corpus = sync.OnceValues(func() ([]member, error) {
 		header.Name = path.Clean(header.Name)
 		members = append(members, member{header, data})
 	}
-})
+}
 
 // Cases names the cases of the corpus.
 func Cases(t testing.TB) []string {
