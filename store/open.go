@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"carbonfs/store/hdfs"
 	"carbonfs/store/local"
 )
 
@@ -26,6 +27,8 @@ func Open(url string, opts Options) (Store, error) {
 		return opened(local.Open(url))
 	case strings.EqualFold(scheme, "file"):
 		return opened(local.Open("/" + strings.TrimPrefix(rest, "/localhost/")))
+	case strings.EqualFold(scheme, "hdfs"):
+		return opened(hdfs.Open(url, hdfs.Options(opts)))
 	}
 	return nil, fmt.Errorf("store %s: carbonfs cannot open %s: stores; give a path, a file:// URL or an hdfs:// URL", url, scheme)
 }

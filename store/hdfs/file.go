@@ -1,0 +1,179 @@
+package hdfs
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"sync"
+	"sync/atomic"
+	"syscall"
+)
+
+type file = interface {
+	io.ReaderAt
+	io.Closer
+	Stat() (fs.FileInfo, error)
+}
+
+// ReadFile implements store.Store. While a writer has the file open, it may
+// return more bytes than the namenode, and so the FileInfo, counts.
+func (s *Store) ReadFile(name string, limit int64) ([]byte, fs.FileInfo, error) {
+	var data []byte
+	var info *fileInfo
+	err := s.do("read", name, func(c *client) (err error) {
+		if info, err = c.stat(name); err != nil {
+			return err
+		}
+		if data, err = s.readWhole(c, name, info, limit); errors.Is(err, syscall.ESTALE) {
+			return notYet{err.Error()}
+		}
+		return err
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	return data, info, nil
+}
+
+func (s *Store) readWhole(c *client, name string, info *fileInfo, limit int64) ([]byte, error) {
+	if err := info.usable(); err != nil {
+		return nil, err
+	}
+	if info.Size() > limit {
+		return nil, syscall.EFBIG
+	}
+	st, err := s.openStream(c, sourceOf(name, info))
+	if err != nil {
+		return nil, err
+	}
+	defer st.reader.Close() //nolint:errcheck // It only closes a socket.
+	switch now := st.reader.Stat(); {
+	case now.Size() != info.Size() || !now.ModTime().Equal(info.ModTime()):
+		return nil, notYet{"the file keeps changing"}
+	case st.length > limit:
+		return nil, syscall.EFBIG
+	}
+	data := make([]byte, st.length)
+	return data, st.readAt(data, 0)
+}
+
+// openFile holds nothing on the cluster, so it outlives any restart.
+type openFile struct {
+	source
+	store  *Store
+	opened *fileInfo
+	closed atomic.Bool
+
+	mu     sync.Mutex
+	length int64 // the most that we have seen
+	scans  scans
+}
+
+// Open implements store.Store.
+func (s *Store) Open(name string) (file, error) {
+	info, err := s.stat("open", name)
+	if err != nil {
+		return nil, err
+	}
+	if err := info.usable(); err != nil {
+		return nil, s.failed("open", name, err)
+	}
+	return &openFile{source: sourceOf(name, info), store: s, opened: info, length: info.Size()}, nil
+}
+
+func (f *openFile) Close() error {
+	f.closed.Store(true)
+	return nil
+}
+
+func (f *openFile) Stat() (fs.FileInfo, error) {
+	var info *fileInfo
+	err := f.store.do("stat", f.name, func(c *client) error {
+		return f.find(c, func(path string) (err error) {
+			info, err = c.stat(path)
+			return err
+		})
+	})
+	switch {
+	case errors.Is(err, errGone):
+		return f.opened, nil
+	case err != nil:
+		return nil, err
+	}
+	info.name = f.opened.name
+	return info, nil
+}
+
+func (f *openFile) ReadAt(p []byte, offset int64) (int, error) {
+	n, err := f.readAt(p, offset)
+	if err == nil && n < len(p) {
+		return n, io.EOF
+	}
+	return n, f.store.failed("read", f.name, err)
+}
+
+func (f *openFile) readAt(p []byte, offset int64) (n int, err error) {
+	end := offset + int64(len(p))
+	switch {
+	case f.closed.Load():
+		return 0, fs.ErrClosed
+	case offset < 0 || end < 0:
+		return 0, syscall.EINVAL
+	}
+	length, err := f.lengthFor(end)
+	if end = min(end, length); err != nil || offset >= end {
+		return 0, err
+	}
+	cache := f.store.cache
+	f.mu.Lock()
+	run := f.scans.note(offset, end)
+	f.mu.Unlock()
+
+	// Chunks are asked for in order, so that each continues the stream of the one before.
+	index, last := offset/chunkSize, (min(end+cache.readAhead(run), length)-1)/chunkSize
+	for asked := index; offset < end; index++ {
+		c := f.chunk(index, length)
+		for asked = max(asked, index); asked < min(last, index+cache.maxAhead/chunkSize); {
+			asked++
+			cache.release(f.chunk(asked, length))
+		}
+		<-c.done
+		if err = c.err; err == nil {
+			copied := copy(p[n:n+int(end-offset)], c.data[offset-index*chunkSize:])
+			n, offset = n+copied, offset+int64(copied)
+		}
+		cache.release(c)
+		if err != nil {
+			return n, err
+		}
+		if run > longScan {
+			cache.drop(chunkKey{f.version, index - scanSlack/chunkSize})
+		}
+	}
+	return n, nil
+}
+
+// lengthFor asks the cluster only for a read that passes the known end.
+func (f *openFile) lengthFor(end int64) (length int64, err error) {
+	f.mu.Lock()
+	known := f.length
+	f.mu.Unlock()
+	if end <= known {
+		return known, nil
+	}
+	if length, err = f.store.length(f.source); err != nil && !errors.Is(err, errGone) {
+		return 0, err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.length = max(f.length, length)
+	return f.length, nil
+}
+
+// chunk returns a chunk that is cached or on its way. The caller releases it.
+func (f *openFile) chunk(index, length int64) *chunk {
+	start := index * chunkSize
+	return f.store.cache.get(chunkKey{f.version, index}, int(min(chunkSize, length-start)), func(p []byte) error {
+		return f.store.fetch(f.source, p, start)
+	})
+}

@@ -1,0 +1,171 @@
+package hdfs
+
+import (
+	"errors"
+	"io"
+	"math"
+	"sort"
+	"strconv"
+	"strings"
+	"syscall"
+
+	gohdfs "github.com/colinmarc/hdfs/v2"
+)
+
+// version tells one content of a file from all others, short of what is appended to it.
+type version struct {
+	id      uint64
+	changed syscall.Timespec
+}
+
+// source is a file to read, wherever it has been moved since it had its name.
+type source struct {
+	version
+	name string
+}
+
+func sourceOf(name string, info *fileInfo) source {
+	return source{version{info.st.Ino, info.st.Mtim}, name}
+}
+
+var errGone = fault{syscall.ESTALE, "the file was deleted or replaced while it was open"}
+
+// find runs use with a path that leads to the file, and to no other.
+func (src source) find(c *client, use func(path string) error) error {
+	err := explain(use("/.reserved/.inodes/" + strconv.FormatUint(src.id, 10)))
+	if !isMissing(err) {
+		return err
+	}
+	// Ids do not lead into snapshots. There the name will do, if it is still the file's afterwards.
+	if err = explain(use(src.name)); err != nil && !isMissing(err) {
+		return err
+	}
+	info, statErr := c.stat(src.name)
+	if err != nil || isMissing(statErr) || statErr == nil && info.st.Ino != src.id {
+		return errGone
+	}
+	return statErr
+}
+
+// stream reads one file, for one goroutine at a time. It has a client to itself,
+// since the library's readers share their client's state without a lock.
+type stream struct {
+	store   *Store
+	client  *client
+	reader  *gohdfs.FileReader
+	version version
+	// length is what the file had when the stream was opened; it reads no further.
+	length, offset int64
+	// spare is set unless it is following a scan, which another read must not break.
+	spare bool
+}
+
+func (s *Store) openStream(c *client, src source) (*stream, error) {
+	st := &stream{store: s, client: c, version: src.version}
+	err := src.find(c, func(path string) (err error) {
+		if st.reader, err = c.Open(path); err != nil {
+			return err
+		}
+		// An empty read fetches the list of blocks, and asks a datanode how long an unfinished one is.
+		_, err = st.reader.Read(nil)
+		if errors.Is(err, io.EOF) || err != nil && st.reader.Stat().Size() == 0 && isUnwritten(err) {
+			return nil
+		}
+		return fromDatanode(err)
+	})
+	if err != nil {
+		return nil, err
+	}
+	// The library shows that length only by refusing to seek beyond it.
+	st.length = int64(sort.Search(math.MaxInt, func(offset int) bool {
+		_, err := st.reader.Seek(int64(offset)+1, io.SeekStart)
+		return err != nil
+	}))
+	st.offset = -1
+	return st, nil
+}
+
+// isUnwritten recognises a block whose writer died before it reached a datanode.
+func isUnwritten(err error) bool { return strings.Contains(err.Error(), "ReplicaNotFoundException") }
+
+func (st *stream) readAt(p []byte, offset int64) error {
+	if len(p) == 0 {
+		return nil
+	}
+	if offset+int64(len(p)) > st.length {
+		return fault{syscall.ESTALE, "the file was truncated while it was open"}
+	}
+	_, err := st.reader.Seek(offset, io.SeekStart)
+	if err == nil {
+		_, err = io.ReadFull(st.reader, p)
+	}
+	st.offset = offset + int64(len(p))
+	return fromDatanode(err)
+}
+
+func (st *stream) close() {
+	_ = st.reader.Close() // It only closes a socket.
+	st.store.reuse(st.client)
+}
+
+// fetch fills p from a datanode. It prefers a stream that stopped at offset,
+// which is still connected, to one that merely knows where the blocks are.
+func (s *Store) fetch(src source, p []byte, offset int64) error {
+	fits := func(st *stream) bool { return st.version == src.version && st.length >= offset+int64(len(p)) }
+	st, ok := s.streams.take(func(st *stream) bool { return fits(st) && st.offset == offset })
+	if !ok {
+		st, ok = s.streams.take(func(st *stream) bool { return fits(st) && (st.offset == st.length || st.spare) })
+	}
+	if ok {
+		st.spare = st.offset != offset
+		if st.readAt(p, offset) == nil {
+			s.streams.put(st)
+			return nil
+		}
+		st.close() // Its tokens or locations may be out of date.
+	}
+	err := s.doWithin(s.timeout, func(c *client) (err error) {
+		if st, err = s.openStream(c, src); err != nil {
+			return err
+		}
+		if err = st.readAt(p, offset); err != nil {
+			_ = st.reader.Close() // It only closes a socket.
+		}
+		c.kept = err == nil
+		return err
+	})
+	if err == nil {
+		st.spare = true
+		s.streams.put(st)
+	}
+	return err
+}
+
+// locate returns a file's length, whether it is being written, and its last block.
+func (c *client) locate(name string) (message, error) {
+	reply, err := c.call("getBlockLocations", args{"src": name, "offset": uint64(0), "length": uint64(1)})
+	return reply.part("locations"), err
+}
+
+// length includes what a writer has flushed, which the namenode does not count.
+func (s *Store) length(src source) (length int64, err error) {
+	err = s.doWithin(s.timeout, func(c *client) error {
+		var blocks message
+		err := src.find(c, func(path string) (err error) {
+			blocks, err = c.locate(path)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		if length = int64(blocks.get("fileLength").Uint()); !blocks.get("underConstruction").Bool() {
+			return nil
+		}
+		st, err := s.openStream(c, src)
+		if err == nil {
+			length = st.length
+		}
+		return err
+	})
+	return length, err
+}

@@ -1,0 +1,179 @@
+package hdfs
+
+import (
+	"errors"
+	"io/fs"
+	"syscall"
+	"time"
+
+	gohdfs "github.com/colinmarc/hdfs/v2"
+)
+
+// Create implements store.Store.
+func (s *Store) Create(name string, data []byte, like fs.FileInfo) error {
+	return s.create(name, data, like.Mode().Perm(), like)
+}
+
+func (s *Store) create(name string, data []byte, mode fs.FileMode, like fs.FileInfo) error {
+	var holder string  // of the last attempt that may have made the file
+	var made *fileInfo // if we saw that it did
+	return s.do("create", name, func(c *client) error {
+		if holder != "" {
+			if done, err := c.undoCreate(name, holder, made, len(data)); done || err != nil {
+				return err
+			}
+		}
+		defaults, err := c.ServerDefaults()
+		if err != nil {
+			return err
+		}
+		holder, c.writing = c.Name(), true
+		w, err := c.CreateFile(name, defaults.Replication, defaults.BlockSize, mode)
+		if err != nil {
+			return err
+		}
+		if made, err = c.stat(name); err != nil {
+			return err
+		}
+		if err := made.usable(); err != nil && len(data) > 0 {
+			return err
+		}
+		if err := c.giveAway(name, made, like); err != nil {
+			return err
+		}
+		if err := writeAndSync(w, data); err != nil {
+			return err
+		}
+		return s.finish(c, w)
+	})
+}
+
+// undoCreate deletes the file of an attempt that broke off, unless that attempt got to the end.
+func (c *client) undoCreate(name, holder string, made *fileInfo, size int) (done bool, err error) {
+	switch held, err := c.holds(name, anyFile, holder); {
+	case err != nil:
+		return false, err
+	case held:
+		_, err = c.call("delete", args{"src": name, "recursive": false})
+		return false, err
+	}
+	found, err := c.stat(name)
+	if isMissing(err) {
+		return false, nil
+	}
+	return err == nil && made != nil && found.st.Ino == made.st.Ino && found.Size() == int64(size), err
+}
+
+func writeAndSync(w *gohdfs.FileWriter, data []byte) error {
+	if len(data) == 0 {
+		return nil
+	}
+	_, err := w.Write(data)
+	if err == nil {
+		err = w.Sync()
+	}
+	return fromDatanode(err)
+}
+
+// finish closes a file, which the namenode allows once a datanode has reported its last block.
+func (s *Store) finish(c *client, w *gohdfs.FileWriter) error {
+	deadline := time.Now().Add(s.timeout / 3)
+	err := w.Close()
+	for pause := time.Millisecond; gohdfs.IsErrReplicating(err) && time.Now().Before(deadline); pause = min(2*pause, 200*time.Millisecond) {
+		time.Sleep(pause)
+		err = w.Close()
+	}
+	c.writing = err != nil
+	return fromDatanode(err)
+}
+
+// Append implements store.Store. It waits for another writer, be it a dead one
+// whose lease has yet to lapse, and never takes the lease away.
+func (s *Store) Append(name string, data []byte) error {
+	a := &appending{store: s, name: name, data: data}
+	return s.do("append to", name, a.attempt)
+}
+
+// appending is what the attempts at one Append know of each other.
+type appending struct {
+	store *Store
+	name  string
+	data  []byte
+
+	holder string    // may have been left with the lease
+	before *fileInfo // the file before bytes were sent, once any may have been
+	synced bool      // every datanode has them all
+}
+
+func (a *appending) attempt(c *client) error {
+	if a.holder != "" {
+		if err := c.dropLease(a.name, a.holder); err != nil {
+			return err
+		}
+		a.holder = ""
+	}
+	if a.before != nil {
+		if done, err := a.outcome(c); done || err != nil {
+			return err
+		}
+		a.before, a.synced = nil, false
+	}
+	info, err := c.stat(a.name)
+	if err == nil {
+		err = info.usable()
+	}
+	if err != nil || len(a.data) == 0 {
+		return err
+	}
+	a.holder, c.writing = c.Name(), true
+	w, err := c.Append(a.name)
+	if err = explain(err); isFinal(err) && errors.Is(err, syscall.EWOULDBLOCK) {
+		a.holder = ""
+		return notYet{err.Error()}
+	} else if err != nil {
+		return err
+	}
+	a.before = info
+	if err := writeAndSync(w, a.data); err != nil {
+		return err
+	}
+	a.synced = true
+	return a.store.finish(c, w)
+}
+
+// outcome tells whether an attempt that broke off added everything or nothing.
+func (a *appending) outcome(c *client) (done bool, err error) {
+	switch closed, err := c.isClosed(a.name); {
+	case err != nil:
+		return false, err
+	case !closed:
+		return false, notYet{"the namenode has not closed the file after a write broke off"}
+	}
+	info, err := c.stat(a.name)
+	if err != nil {
+		return false, err
+	}
+	if added := info.Size() - a.before.Size(); info.st.Ino == a.before.st.Ino {
+		if added == 0 || a.synced && added >= int64(len(a.data)) {
+			return added > 0, nil
+		}
+	}
+	return false, fault{syscall.EIO, "the write broke off, and some of it may have been added"}
+}
+
+// dropLease has the namenode close a file, if holder, one of ours, has it open.
+func (c *client) dropLease(name, holder string) error {
+	if held, err := c.holds(name, anyFile, holder); !held {
+		return err
+	}
+	blocks, err := c.locate(name)
+	if err != nil {
+		return err
+	}
+	// A namenode that has just started would recover the last block as empty.
+	if last := blocks.part("lastBlock"); last.IsValid() && last.get("locs").List().Len() == 0 {
+		return notYet{"no datanode has reported the file's last block"}
+	}
+	_, err = c.call("recoverLease", args{"src": name, "clientName": holder})
+	return err
+}
