@@ -2,7 +2,6 @@ package storetest
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -19,9 +18,6 @@ func Binary(t testing.TB) string {
 	return path
 }
 
-// binaryLifeline is never closed, and is kept here so that no finalizer closes it.
-var binaryLifeline io.Closer
-
 var builtBinary = sync.OnceValues(func() (string, error) {
 	dir, err := os.MkdirTemp("", "carbonfs-binary-")
 	if err != nil {
@@ -30,12 +26,14 @@ var builtBinary = sync.OnceValues(func() (string, error) {
 	// The folder outlives the test that asked first, so no t.Cleanup can own
 	// it. A shell removes it when our end of its input closes.
 	janitor := exec.Command("sh", "-c", `trap '' INT; read -r _; rm -rf "$0"`, dir)
-	if binaryLifeline, err = janitor.StdinPipe(); err != nil {
+	if _, err := janitor.StdinPipe(); err != nil {
 		return "", err
 	}
 	if err := janitor.Start(); err != nil {
 		return "", err
 	}
+	// Waiting keeps the pipe reachable, so that no finalizer closes it early.
+	go func() { _ = janitor.Wait() }()
 	if err := os.Chmod(dir, 0o755); err != nil {
 		return "", err
 	}
