@@ -86,9 +86,7 @@ type (
 
 func (c *client) call(method string, with args) (message, error) {
 	request, reply := newMessage(method, "RequestProto"), newMessage(method, "ResponseProto")
-	for name, value := range with {
-		request.Set(request.field(name), protoreflect.ValueOf(value))
-	}
+	request.set(with)
 	return reply, explain(c.rpc.Execute(method, request.Interface(), reply.Interface()))
 }
 
@@ -103,6 +101,16 @@ func newMessage(method, suffix string) message {
 
 func (m message) field(name protoreflect.Name) protoreflect.FieldDescriptor {
 	return m.Descriptor().Fields().ByName(name)
+}
+
+func (m message) set(with args) {
+	for name, value := range with {
+		if inner, ok := value.(args); ok {
+			message{m.Mutable(m.field(name)).Message()}.set(inner)
+		} else {
+			m.Set(m.field(name), protoreflect.ValueOf(value))
+		}
+	}
 }
 
 func (m message) get(name protoreflect.Name) protoreflect.Value { return m.Get(m.field(name)) }

@@ -14,7 +14,7 @@ func (s *Store) Mkdir(name string, like fs.FileInfo) error {
 		if isMissing(err) {
 			asked = true
 			mode := like.Sys().(*syscall.Stat_t).Mode & 0o1777
-			if err := c.Mkdir(name, fs.FileMode(mode)); err != nil {
+			if _, err := c.call("mkdirs", args{"src": name, "masked": args{"perm": mode}, "createParent": false}); err != nil {
 				return err
 			}
 			info, err = c.stat(name)

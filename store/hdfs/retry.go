@@ -80,7 +80,7 @@ func (s *Store) doWithin(limit time.Duration, attempt func(*client) error) error
 			s.outage.Store(nil)
 			return fault{syscall.EIO, wait.Error()}
 		}
-		err = fault{syscall.EIO, fmt.Sprintf("no answer from HDFS at %s: %v", s.namenode(epoch), err)}
+		err = fault{syscall.EIO, fmt.Sprintf("cannot reach HDFS at %s: %v", s.namenode(epoch), err)}
 		s.outage.Store(&outage{time.Now(), err})
 		return err
 	}

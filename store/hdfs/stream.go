@@ -56,8 +56,6 @@ type stream struct {
 	version version
 	// length is what the file had when the stream was opened; it reads no further.
 	length, offset int64
-	// spare is set unless it is following a scan, which another read must not break.
-	spare bool
 }
 
 func (s *Store) openStream(c *client, src source) (*stream, error) {
@@ -95,7 +93,14 @@ func (st *stream) readAt(p []byte, offset int64) error {
 	if offset+int64(len(p)) > st.length {
 		return fault{syscall.ESTALE, "the file was truncated while it was open"}
 	}
-	_, err := st.reader.Seek(offset, io.SeekStart)
+	var err error
+	if offset != st.offset {
+		// A connected reader may take an offset in the file for one in its block,
+		// and return the wrong bytes. Seeking backwards always disconnects it.
+		if _, err = st.reader.Seek(0, io.SeekStart); err == nil {
+			_, err = st.reader.Seek(offset, io.SeekStart)
+		}
+	}
 	if err == nil {
 		_, err = io.ReadFull(st.reader, p)
 	}
@@ -108,16 +113,25 @@ func (st *stream) close() {
 	st.store.reuse(st.client)
 }
 
+// keptStreams is how many of a file's streams stay where they stopped, for their scans to come back to.
+const keptStreams = 4
+
 // fetch fills p from a datanode. It prefers a stream that stopped at offset,
 // which is still connected, to one that merely knows where the blocks are.
 func (s *Store) fetch(src source, p []byte, offset int64) error {
 	fits := func(st *stream) bool { return st.version == src.version && st.length >= offset+int64(len(p)) }
 	st, ok := s.streams.take(func(st *stream) bool { return fits(st) && st.offset == offset })
 	if !ok {
-		st, ok = s.streams.take(func(st *stream) bool { return fits(st) && (st.offset == st.length || st.spare) })
+		passed := 0
+		st, ok = s.streams.take(func(st *stream) bool {
+			if !fits(st) {
+				return false
+			}
+			passed++
+			return st.offset == st.length || passed > keptStreams
+		})
 	}
 	if ok {
-		st.spare = st.offset != offset
 		if st.readAt(p, offset) == nil {
 			s.streams.put(st)
 			return nil
@@ -135,7 +149,6 @@ func (s *Store) fetch(src source, p []byte, offset int64) error {
 		return err
 	})
 	if err == nil {
-		st.spare = true
 		s.streams.put(st)
 	}
 	return err

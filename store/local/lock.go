@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -23,6 +24,7 @@ type heldLock struct {
 	name  string
 	ino   uint64
 	close func() error
+	given atomic.Bool
 }
 
 // TryLock implements store.Store.
@@ -67,9 +69,15 @@ func (s *Store) createLockFile(name string, like fs.FileInfo) error {
 	return unix.Fchmod(fd, uint32(like.Mode().Perm())&0o666|0o600)
 }
 
-func (l *heldLock) Close() error { return l.close() }
+func (l *heldLock) Close() error {
+	l.given.Store(true)
+	return l.close()
+}
 
 func (l *heldLock) Check() error {
+	if l.given.Load() {
+		return fmt.Errorf("the lock on %s was given back: %w", l.name, fs.ErrClosed)
+	}
 	info, err := l.store.Stat(l.name)
 	if err != nil {
 		return fmt.Errorf("the lock is lost: %w", err)
@@ -83,7 +91,7 @@ func (l *heldLock) Check() error {
 // Locked implements store.Store.
 func (s *Store) Locked(name string) (bool, error) {
 	fd, _, err := s.openRegular(name, unix.O_RDONLY)
-	if errors.Is(err, unix.ENOENT) {
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
 		return false, nil
 	}
 	if err != nil {

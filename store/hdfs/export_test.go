@@ -1,0 +1,19 @@
+package hdfs
+
+// CachedBytes is what the cache holds.
+func (s *Store) CachedBytes() int64 {
+	s.cache.mu.Lock()
+	defer s.cache.mu.Unlock()
+	return s.cache.bytes
+}
+
+// StartBlock leaves an empty file as a writer does that dies just before it reaches a datanode.
+func (s *Store) StartBlock(name string) error {
+	return s.do("start a block of", name, func(c *client) error {
+		if _, err := c.call("append", args{"src": name, "clientName": "dead"}); err != nil {
+			return err
+		}
+		_, err := c.call("addBlock", args{"src": name, "clientName": "dead"})
+		return err
+	})
+}
