@@ -9,6 +9,11 @@ import java.util.Collections;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import javassist.CannotCompileException;
+import javassist.ClassPool;
+import javassist.CtClass;
+import javassist.expr.ExprEditor;
+import javassist.expr.MethodCall;
 import org.apache.carbondata.core.util.CarbonProperties;
 import org.apache.carbondata.sdk.file.CarbonReader;
 import org.apache.spark.sql.Row;
@@ -27,6 +32,7 @@ public final class Driver {
     System.setOut(System.err);
     int status = 0;
     try {
+      shortenLoadStall();
       serve(start(settings), answers);
     } catch (Throwable failure) {
       failure.printStackTrace();
@@ -34,6 +40,25 @@ public final class Driver {
     }
     // The engine leaves threads that would keep the JVM alive.
     System.exit(status);
+  }
+
+  /**
+   * A load into a partitioned table can miss the end of its input, and then notices only when a
+   * five-minute poll times out. A busy machine hits that race within dozens of loads. This makes
+   * the poll 100 ms, and is the only change to the engine.
+   */
+  private static void shortenLoadStall() throws Exception {
+    CtClass input = ClassPool.getDefault()
+        .get("org.apache.carbondata.processing.loading.iterator.CarbonOutputIteratorWrapper");
+    input.getDeclaredMethod("hasNext").instrument(new ExprEditor() {
+      @Override
+      public void edit(MethodCall call) throws CannotCompileException {
+        if (call.getMethodName().equals("poll") && call.getSignature().contains("TimeUnit")) {
+          call.replace("$_ = $proceed(100L, java.util.concurrent.TimeUnit.MILLISECONDS);");
+        }
+      }
+    });
+    input.toClass();
   }
 
   private static SparkSession start(String[] settings) {
