@@ -81,6 +81,8 @@ public final class Client {
       case "get": // REMOTE LOCAL
         get(fs().getFileStatus(new Path(words[1])), Paths.get(words[2]));
         return "";
+      case "count": // FOLDER: answers with the number of files in and below it
+        return fs().getContentSummary(new Path(words[1])).getFileCount();
       case "erasure-code": // FOLDER
         fs().setErasureCodingPolicy(new Path(words[1]), "RS-6-3-1024k");
         return "";
