@@ -124,18 +124,26 @@ type timedConn struct {
 	net.Conn
 	in       *bufio.Reader
 	patience time.Duration
+	received int
 }
+
+// scanBuffer takes several of a datanode's packets at once, where the library
+// would make four system calls for each.
+const scanBuffer = 256 << 10
 
 func (c *timedConn) SetDeadline(time.Time) error { return nil }
 
 func (c *timedConn) Read(p []byte) (int, error) {
 	if c.in.Buffered() == 0 {
+		if c.received > scanBuffer && c.in.Size() < scanBuffer {
+			c.in = bufio.NewReaderSize(c.Conn, scanBuffer)
+		}
 		if err := c.SetReadDeadline(time.Now().Add(c.patience)); err != nil {
 			return 0, err
 		}
 	}
 	n, err := c.in.Read(p)
-	if errors.Is(err, io.EOF) {
+	if c.received += n; errors.Is(err, io.EOF) {
 		// The library would take it for the end of a block, and dial again without end.
 		err = errHungUp
 	}
