@@ -1,0 +1,73 @@
+package reaper
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"path"
+
+	"carbonfs/snapshot/journal"
+	"carbonfs/store"
+)
+
+// SetPolicy changes settings in the policy file of a table or folder. An empty value removes one.
+func (r *Reaper) SetPolicy(ctx context.Context, req Request, dir string, settings journal.Policy) ([]Step, error) {
+	name := path.Join(dir, journal.PolicyPath)
+	edit := func() ([]byte, fs.FileInfo, error) {
+		old, info, err := r.st.ReadFile(name, journal.MaxPolicyBytes)
+		if err != nil && !store.IsMissing(err) {
+			return nil, nil, err
+		}
+		data, err := journal.EditPolicy(old, settings)
+		if err != nil {
+			return nil, nil, fmt.Errorf("%s: %w; correct that line with an editor", name, err)
+		}
+		return data, info, nil
+	}
+	var steps []Step
+	for _, key := range journal.PolicyKeys() {
+		if value, ok := settings[key]; ok {
+			steps = append(steps, Step{Table: r.w.Name(dir), Action: actionPolicy, Detail: key + "=" + value})
+		}
+	}
+	if _, _, err := edit(); err != nil {
+		return nil, err
+	}
+	if req.DryRun {
+		return steps, nil
+	}
+	lock, like, err := r.lockFolder(ctx, req.Wait, dir)
+	if err != nil {
+		return nil, err
+	}
+	defer r.unlock(lock)
+	data, info, err := edit()
+	if info != nil {
+		like = info
+	}
+	if err == nil {
+		err = r.writeFile(name, data, like)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", r.w.Name(dir), err)
+	}
+	return steps, r.done(req, dir, steps)
+}
+
+// writeFile atomically and durably replaces a file that lockFolder guards.
+func (r *Reaper) writeFile(name string, data []byte, like fs.FileInfo) error {
+	staged := name + stagedSuffix
+	err := r.remove(staged)
+	if err == nil {
+		err = r.create(staged, data, like)
+	}
+	if err == nil {
+		err = r.st.Replace(staged, name)
+	}
+	if err != nil {
+		return err
+	}
+	return r.st.Sync(path.Dir(name))
+}
+
+const stagedSuffix = ".next"

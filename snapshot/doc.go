@@ -1,0 +1,9 @@
+// Package snapshot works out what a store holds: which segments are live, what
+// is in the trash and until when, which files belong to whom, and whether a
+// recall would give the right rows. It only ever reads the store.
+//
+// A Table is one immutable version of a table's metadata, and is all that the
+// mount's view needs. A Survey adds the clock, the settings and the files on
+// disk; it is made for one use. The mount, the commands and the reaper all
+// decide from a Survey, so they cannot disagree.
+package snapshot

@@ -1,0 +1,173 @@
+package journal
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+
+	"carbonfs/snapshot/carbon"
+)
+
+// Kind says what a Key names.
+type Kind string
+
+// The kinds of key.
+const (
+	// Segment keys have an id and a loadStartTime, because ids get reused.
+	Segment Kind = ""
+	// Table is the one key for the table as a whole.
+	Table Kind = "table"
+	// Leak keys name garbage that the engine's metadata accounts for.
+	Leak Kind = "leak"
+	// Orphan keys name, by segment id, files that no metadata accounts for.
+	Orphan Kind = "orphan"
+)
+
+// Key names what a Note is about.
+type Key struct {
+	Kind  Kind   `json:"kind,omitempty"`
+	ID    string `json:"id,omitempty"`
+	Start int64  `json:"start,omitempty"`
+}
+
+// KeyOf returns the key of an entry.
+func KeyOf(e *carbon.Entry) Key { return Key{ID: e.ID, Start: e.Start} }
+
+// ParkedAt is the folder, relative to the table, for the files of a parked segment.
+func (k Key) ParkedAt() string {
+	return ParkedDir + "/" + k.ID + "_" + strconv.FormatInt(k.Start, 10)
+}
+
+func (k Key) compare(o Key) int {
+	return cmp.Or(cmp.Compare(k.Kind, o.Kind), carbon.CompareIDs(k.ID, o.ID), cmp.Compare(k.ID, o.ID), cmp.Compare(k.Start, o.Start))
+}
+
+// Note is all that the journal knows about one key. A later note replaces it
+// whole, and one with nothing but its key removes it.
+type Note struct {
+	Key
+	// Seen is when the reaper first saw it retired.
+	Seen  time.Time `json:"seen,omitzero"`
+	Hold  *Hold     `json:"hold,omitempty"`
+	Mark  *Mark     `json:"mark,omitempty"`
+	Claim *Claim    `json:"claim,omitempty"`
+	Park  *Park     `json:"park,omitempty"`
+	// Follows is set in an index table while its parent changes: this segment
+	// is to be live if that segment of the parent is.
+	Follows *Key `json:"follows,omitempty"`
+}
+
+func (n Note) empty() bool { return n == Note{Key: n.Key} }
+
+// Mark records how a hold or the shield disguised an entry from the engines.
+type Mark struct {
+	// Entry is the entry as it was before.
+	Entry string `json:"entry"`
+	// Until is the deletion time that it was given, in milliseconds.
+	Until int64 `json:"until"`
+}
+
+// Hold stops a countdown.
+type Hold struct {
+	// Until is zero for a hold without end.
+	Until  time.Time `json:"until,omitzero"`
+	Reason string    `json:"reason,omitempty"`
+	By     string    `json:"by,omitempty"`
+}
+
+// InForce reports whether h is a hold that has not ended.
+func (h *Hold) InForce(now time.Time) bool {
+	return h != nil && (h.Until.IsZero() || now.Before(h.Until))
+}
+
+// Outlasts reports whether h ends after o. No hold at all ends first.
+func (h *Hold) Outlasts(o *Hold) bool {
+	return h != nil && (o == nil || !o.Until.IsZero() && (h.Until.IsZero() || h.Until.After(o.Until)))
+}
+
+// Files are what is to be deleted or moved. Paths are relative to the table,
+// or absolute for a custom partition location.
+type Files struct {
+	Paths []string `json:"files,omitempty"`
+	// Versions has the modification time, in milliseconds, of each path that a
+	// later segment or table could use again. A file with another is not ours.
+	Versions map[string]int64 `json:"versions,omitempty"`
+	// Dirs go once they are empty, in this order.
+	Dirs  []string `json:"dirs,omitempty"`
+	Bytes int64    `json:"bytes,omitempty"`
+}
+
+// Claim records files that are past recall and must be deleted.
+type Claim struct {
+	Files
+	// Deadline is when they were due.
+	Deadline time.Time `json:"deadline"`
+	// Table is the table's URL, if some paths are absolute. In a copy of the
+	// table, those paths belong to the original.
+	Table string `json:"table,omitempty"`
+}
+
+// Park records a merged segment whose compaction was undone.
+type Park struct {
+	Files
+	Entry string    `json:"entry"`
+	At    time.Time `json:"at"`
+	// Order is higher for a later undo.
+	Order   int64    `json:"order"`
+	Sources []Source `json:"sources,omitempty"`
+	// Twin is, in an index table, the parent's segment that this one indexes.
+	Twin *Key `json:"twin,omitempty"`
+	// Moved is set once all the files are in Key.ParkedAt.
+	Moved bool `json:"moved,omitempty"`
+}
+
+// Source is a segment as an undo brought it back.
+type Source struct {
+	Key
+	SegmentFile string `json:"segmentFile,omitempty"`
+	Rows        int64  `json:"rows"`
+}
+
+// check keeps a damaged or forged note from leading a change out of the table.
+func (n Note) check() error {
+	if n.Kind == Segment && !carbon.IsID(n.ID) || n.Kind != Segment && (n.Park != nil || n.Mark != nil) {
+		return fmt.Errorf("%q is not a segment id", n.ID)
+	}
+	if n.Mark != nil {
+		if _, err := carbon.ParseEntry(n.Mark.Entry); err != nil {
+			return err
+		}
+	}
+	if n.Claim != nil {
+		if err := n.Claim.check(n.Claim.Table != ""); err != nil {
+			return err
+		}
+	}
+	if n.Park == nil {
+		return nil
+	}
+	if e, err := carbon.ParseEntry(n.Park.Entry); err != nil || KeyOf(e) != n.Key {
+		return fmt.Errorf("the entry of parked segment %s is damaged", n.ID)
+	}
+	return n.Park.check(false)
+}
+
+func (f *Files) check(outsideToo bool) error {
+	inside := func(name string) bool {
+		return path.Clean(name) == name && !path.IsAbs(name) && name != "." && name != ".." && !strings.HasPrefix(name, "../")
+	}
+	for _, name := range f.Paths {
+		if !inside(name) && (!outsideToo || !path.IsAbs(name) || carbon.ParseName(path.Base(name)).Kind == carbon.Unknown) {
+			return fmt.Errorf("the file %q is outside the table", name)
+		}
+	}
+	for _, name := range f.Dirs {
+		if !inside(name) {
+			return fmt.Errorf("the folder %q is outside the table", name)
+		}
+	}
+	return nil
+}

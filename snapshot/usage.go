@@ -1,0 +1,103 @@
+package snapshot
+
+import (
+	"time"
+
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/journal"
+)
+
+// Usage is where the bytes of a table are. Its JSON keys are a promise to users.
+type Usage struct {
+	Table           string `json:"table"`
+	LiveSegments    int    `json:"live_segments"`
+	TrashedSegments int    `json:"trashed_segments"`
+	Live            int64  `json:"live_bytes"`
+	// Trashed includes Held and Overdue.
+	Trashed int64 `json:"trashed_bytes"`
+	Held    int64 `json:"held_bytes"`
+	// Overdue is what the reaper could have deleted by now, and OverdueSince is its oldest deadline.
+	Overdue      int64     `json:"overdue_bytes"`
+	OverdueSince time.Time `json:"overdue_since,omitzero"`
+	// NextDeadline is the earliest one that has not passed.
+	NextDeadline time.Time `json:"next_deadline,omitzero"`
+	Paused       bool      `json:"paused,omitempty"`
+	// ReadOnly and Problem say why the table is not changed.
+	ReadOnly string `json:"read_only,omitempty"`
+	Problem  string `json:"problem,omitempty"`
+}
+
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// Add sums up the figures of several tables.
+func (u *Usage) Add(o Usage) {
+	u.LiveSegments, u.TrashedSegments = u.LiveSegments+o.LiveSegments, u.TrashedSegments+o.TrashedSegments
+	u.Live, u.Trashed, u.Held, u.Overdue = u.Live+o.Live, u.Trashed+o.Trashed, u.Held+o.Held, u.Overdue+o.Overdue
+	u.OverdueSince, u.NextDeadline = earlier(u.OverdueSince, o.OverdueSince), earlier(u.NextDeadline, o.NextDeadline)
+}
+
+func (u *Usage) count(it *Item, size int64, now time.Time, reapable bool) {
+	u.Trashed += size
+	switch {
+	case it.Hold != nil:
+		u.Held += size
+	case !reapable:
+	case it.Due(now):
+		u.Overdue, u.OverdueSince = u.Overdue+size, earlier(u.OverdueSince, it.Deadline.UTC())
+	case now.Before(it.Deadline) && !it.Kept && !it.Paused:
+		u.NextDeadline = earlier(u.NextDeadline, it.Deadline.UTC())
+	}
+}
+
+// Usage adds up the table's bytes. Sizes that cannot be read count as none.
+func (s *Survey) Usage() Usage {
+	u := Usage{Table: s.Name, TrashedSegments: len(s.Items), Paused: s.Settings.Paused}
+	if s.Damaged {
+		u.Problem = s.Frozen.Error()
+	} else if s.Frozen != nil {
+		u.ReadOnly = s.Frozen.Error()
+	}
+	for _, e := range s.Entries {
+		if !e.Status.Live() {
+			continue
+		}
+		u.LiveSegments, u.Live = u.LiveSegments+1, u.Live+e.Size
+		if e.Size == 0 && carbon.IsID(e.ID) {
+			if files, err := s.filesBelow(carbon.SegmentDir(e.ID)); err == nil {
+				u.Live += files.Bytes()
+			}
+		}
+	}
+	sizes := make([]int64, len(s.Items))
+	Each(len(sizes), parallelReads, func(i int) { sizes[i], _ = s.Size(s.Items[i]) })
+	for i, it := range s.Items {
+		u.count(it, sizes[i], s.Now, u.ReadOnly == "")
+	}
+	for _, note := range s.Journal.Notes() {
+		if note.Claim != nil {
+			u.count(&Item{Deadline: earlier(note.Claim.Deadline, s.Now)}, note.Claim.Bytes, s.Now, true)
+			if note.Kind == journal.Segment {
+				u.TrashedSegments++
+			}
+		}
+	}
+	return u
+}
+
+// DeletedUsage gives the bytes of a table in the trash.
+func (w *Warehouse) DeletedUsage(d *DeletedTable) Usage {
+	u := Usage{Table: w.Name(d.Home), Paused: d.Settings.Paused}
+	if d.Flaw != nil {
+		u.Problem = d.Flaw.Error()
+	}
+	if d.Dir != "" {
+		u.Table = w.Name(join(d.Folder, d.Name))
+		u.count(&Item{Deadline: d.Deadline, Hold: d.Hold, Waiting: d.Waiting, Paused: d.Settings.Paused}, w.deletedSize(d), w.Now(), true)
+	}
+	return u
+}
