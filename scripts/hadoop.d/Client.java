@@ -83,6 +83,8 @@ public final class Client {
         return "";
       case "count": // FOLDER: answers with the number of files in and below it
         return fs().getContentSummary(new Path(words[1])).getFileCount();
+      case "replication": // FILE
+        return fs().getFileStatus(new Path(words[1])).getReplication();
       case "erasure-code": // FOLDER
         fs().setErasureCodingPolicy(new Path(words[1]), "RS-6-3-1024k");
         return "";

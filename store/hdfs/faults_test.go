@@ -268,12 +268,12 @@ func TestSilentNamenodeGivesEIOAndThenRecovers(t *testing.T) {
 
 // survives keeps a store reading, appending and replacing while disturb runs.
 func survives(t *testing.T, c *storetest.Cluster, disturb func()) {
-	root, data := upload(t, c, 8<<20)
+	root, data := c.NewFolder(t), storetest.Noise(8<<20)
 	s := open(t, c, root, hdfs.Options{Timeout: 3 * time.Minute, CacheBytes: 1 << 20})
 	like := stat(t, s, root)
 	lock, err := s.TryLock(root+"/lease", like)
 	must(t, err)
-	f, err := s.Open(root + "/big")
+	f, err := s.Open(create(t, s, "big", string(data)))
 	must(t, err)
 	journal, records := create(t, s, "journal", ""), ""
 
@@ -328,6 +328,19 @@ func TestNamenodeRestart(t *testing.T) {
 		c.KillNamenode(t)
 		c.StartNamenode(t)
 	})
+}
+
+func TestDatanodeDies(t *testing.T) {
+	t.Parallel()
+	c := storetest.StartCluster(t, storetest.ReplicatedHDFS)
+	survives(t, c, func() {
+		time.Sleep(time.Second)
+		c.KillDatanode(t)
+		time.Sleep(time.Second)
+	})
+	if replicas := c.Java(t).Do(t, "replication", "/tests/1/tablestatus"); replicas != "3" {
+		t.Errorf("a file made after the failure is to have %s replicas", replicas)
+	}
 }
 
 func TestFailoverAndBack(t *testing.T) {

@@ -17,6 +17,7 @@ func (s *Store) Create(name string, data []byte, like fs.FileInfo) error {
 func (s *Store) create(name string, data []byte, mode fs.FileMode, like fs.FileInfo) error {
 	var holder string  // of the last attempt that may have made the file
 	var made *fileInfo // if we saw that it did
+	failures := 0      // of datanodes
 	return s.do("create", name, func(c *client) error {
 		if holder != "" {
 			if done, err := c.undoCreate(name, holder, made, len(data)); done || err != nil {
@@ -28,7 +29,13 @@ func (s *Store) create(name string, data []byte, mode fs.FileMode, like fs.FileI
 			return err
 		}
 		holder, c.writing = c.Name(), true
-		w, err := c.CreateFile(name, defaults.Replication, defaults.BlockSize, mode)
+		replicas := defaults.Replication
+		if failures > 1 {
+			// The library cannot turn down a dead datanode, and a small cluster offers
+			// it every time. With fewer at first, the namenode makes up the rest.
+			replicas = min(replicas, 2)
+		}
+		w, err := c.CreateFile(name, replicas, defaults.BlockSize, mode)
 		if err != nil {
 			return err
 		}
@@ -42,7 +49,13 @@ func (s *Store) create(name string, data []byte, mode fs.FileMode, like fs.FileI
 			return err
 		}
 		if err := writeAndSync(w, data); err != nil {
+			failures++
 			return err
+		}
+		if replicas < defaults.Replication {
+			if _, err := c.call("setReplication", args{"src": name, "replication": uint32(defaults.Replication)}); err != nil {
+				return err
+			}
 		}
 		return s.finish(c, w)
 	})

@@ -20,13 +20,14 @@ import (
 // A ClusterKind is what scripts/hadoop can start.
 type ClusterKind string
 
-// Each HDFS cluster has one datanode. The account that starts a cluster is its
-// superuser, except under Kerberos, where the cluster's Java client is.
+// ReplicatedHDFS has three datanodes, and the others one. The account that starts
+// a cluster is its superuser, except under Kerberos, where its Java client is.
 const (
-	PlainHDFS    ClusterKind = "plain"
-	HAHDFS       ClusterKind = "ha"
-	KerberosHDFS ClusterKind = "kerberos"
-	ZooKeeper    ClusterKind = "zookeeper"
+	PlainHDFS      ClusterKind = "plain"
+	ReplicatedHDFS ClusterKind = "replicated"
+	HAHDFS         ClusterKind = "ha"
+	KerberosHDFS   ClusterKind = "kerberos"
+	ZooKeeper      ClusterKind = "zookeeper"
 )
 
 // Under Kerberos, tickets for Principal last TicketLife, and can be renewed.
@@ -139,6 +140,9 @@ func (c *Cluster) KillNamenode(t testing.TB) { t.Helper(); c.control(t, "kill-na
 // StartNamenode starts a killed namenode again: under HA, as a standby.
 func (c *Cluster) StartNamenode(t testing.TB) { t.Helper(); c.control(t, "start-namenode") }
 
+// KillDatanode kills a datanode, which the namenode notices only after ten minutes.
+func (c *Cluster) KillDatanode(t testing.TB) { t.Helper(); c.control(t, "kill-datanode") }
+
 // Failover kills the active namenode and promotes the standby.
 func (c *Cluster) Failover(t testing.TB) { t.Helper(); c.control(t, "failover") }
 
@@ -199,7 +203,7 @@ func (c *Cluster) NewFolder(t testing.TB) string {
 }
 
 // Upload copies a local folder to a new one on the cluster, in blocks of 1 MiB,
-// and returns its path. Files keep their times.
+// and returns its path. Files keep their times, and have one replica.
 func (c *Cluster) Upload(t testing.TB, local string) string {
 	t.Helper()
 	remote := fmt.Sprintf("/tests/%d", c.folders.Add(1))
