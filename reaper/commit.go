@@ -121,11 +121,10 @@ func (r *Reaper) open(held *heldLocks, s *snapshot.Survey) (*writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	// An intent's staged file may go only once its being dropped is durable.
-	if !w.journal.Appendable || w.journal.Bloated() {
+	// A staged file may go only once no journal can name it. On HDFS, a dead
+	// writer's last line can stay unseen until the next append.
+	if !w.journal.Appendable || w.journal.Bloated() || len(s.Staged) > 0 {
 		err = w.rewriteJournal()
-	} else if len(s.Staged) > 0 {
-		err = w.append(journal.Record{Drops: w.journal.Intent})
 	}
 	for _, name := range s.Staged {
 		if err == nil {

@@ -184,7 +184,7 @@ func (p *plan) markAll(s *snapshot.Survey, unmark bool) {
 			(!unmark || it.Endless() || stored.RetiredAt == until.UnixMilli()):
 			continue
 		default:
-			note.Mark = &journal.Mark{Entry: it.Entry.JSON(), Until: max(until.UnixMilli(), stored.Start)}
+			note.Mark = &journal.Mark{Entry: it.Entry.JSON(), Until: until.UnixMilli()}
 			p.edits[stored] = stored.Marked(note.Mark.Until)
 			p.step(actionMark, it.Key.ID, "against the engines' cleanup")
 			if it.Unseen {

@@ -23,7 +23,6 @@ func (r *Reaper) Reap(ctx context.Context, req Request, dir string) ([]Step, err
 
 // Purge reaps items now, whatever their deadlines. A hold refuses it.
 func (r *Reaper) Purge(ctx context.Context, req Request, dir string, keys []journal.Key) ([]Step, error) {
-	named := false
 	return r.pass(ctx, req, dir, claiming{action: ActionPurge, wanted: func(s *snapshot.Survey, candidates []*snapshot.Item) ([]*snapshot.Item, error) {
 		if s.Settings.Paused {
 			return nil, refuse(snapshot.ErrUnsafe, "%s: %s sets paused=true; lift that with `carbonfs policy` first", s.Name, s.Settings.From[journal.Paused])
@@ -35,9 +34,9 @@ func (r *Reaper) Purge(ctx context.Context, req Request, dir string, keys []jour
 		var wanted []*snapshot.Item
 		for _, key := range keys {
 			switch it := byKey[key]; {
-			case it == nil && !named && key.Kind == journal.Segment && s.Journal.Note(key).Claim == nil:
+			case it == nil && s.Entry(key) != nil && s.Entry(key).Status.Live():
 				return nil, notInTrash(s, key.ID)
-			case it == nil:
+			case it == nil: // It has been claimed meanwhile.
 			case it.Hold != nil:
 				return nil, refuse(snapshot.ErrUnsafe, "%s: %s is kept by the hold on %s; release that first", s.Name, describe(key), it.HeldBy)
 			default:
@@ -45,29 +44,32 @@ func (r *Reaper) Purge(ctx context.Context, req Request, dir string, keys []jour
 				delete(byKey, key)
 			}
 		}
-		named = true
 		return wanted, nil
 	}})
 }
 
-// Purgeable returns the keys of all in a table that is not held, and was retired at least age ago.
-func (r *Reaper) Purgeable(dir string, age time.Duration) ([]journal.Key, error) {
+// Purgeable returns the keys of all in a table that was retired at least age
+// ago, and counts the segments that it leaves out because they are held.
+func (r *Reaper) Purgeable(dir string, age time.Duration) (keys []journal.Key, held int, err error) {
 	t, err := r.w.Reread(dir)
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	s := r.w.Survey(t, snapshot.ForDisplay)
 	if s.Damaged {
-		return nil, s.Frozen
+		return nil, 0, s.Frozen
 	}
 	leaks, _, _ := s.Leaks() // The purge itself reports that.
-	var keys []journal.Key
 	for _, it := range slices.Concat(s.Items, leaks) {
-		if it.Hold == nil && s.Now.Sub(it.Since) >= age {
+		switch {
+		case age > 0 && s.Now.Sub(it.Since) < age:
+		case it.Hold == nil:
 			keys = append(keys, it.Key)
+		case it.Key.Kind != journal.Leak:
+			held++
 		}
 	}
-	return keys, nil
+	return keys, held, nil
 }
 
 func (r *Reaper) pass(ctx context.Context, req Request, dir string, c claiming) ([]Step, error) {

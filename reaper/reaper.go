@@ -35,7 +35,7 @@ func refuse(kind error, format string, args ...any) error {
 }
 
 // DefaultParallel is the default bound on deletions under way at once.
-const DefaultParallel = 8
+const DefaultParallel = 16
 
 // Config sets a Reaper's pace and its reporting. Every field may be left zero.
 type Config struct {

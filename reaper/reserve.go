@@ -8,6 +8,7 @@ import (
 
 	"carbonfs/snapshot/carbon"
 	"carbonfs/snapshot/journal"
+	"carbonfs/store"
 )
 
 // minReserve is room for a small table's new tablestatus and its claims.
@@ -26,7 +27,7 @@ func (r *Reaper) spendReserve() {
 // its quotas in whole blocks, so a small reserve would not help there.
 func (r *Reaper) keepReserve(dir string) {
 	name := r.reservePath()
-	if r.st.URL(name) != name {
+	if !store.IsLocal(r.st) {
 		return
 	}
 	size := int64(minReserve)

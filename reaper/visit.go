@@ -8,6 +8,7 @@ import (
 
 	"carbonfs/snapshot"
 	"carbonfs/snapshot/journal"
+	"carbonfs/store"
 )
 
 // A table that stays busy for longer than this counts as failing.
@@ -68,7 +69,7 @@ func (l *Loop) visit(ctx context.Context, t *target) outcome {
 	}
 	// Policies change unannounced, but reading them costs a remote store several calls.
 	recheck := l.sweep
-	if l.r.st.URL(t.dir) != t.dir {
+	if !store.IsLocal(l.r.st) {
 		recheck *= 10
 	}
 	if t.isTable {

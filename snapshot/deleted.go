@@ -112,14 +112,9 @@ func (w *Warehouse) readDeleted(d *DeletedTable, purpose Purpose) error {
 	return err
 }
 
-// NamedTable returns the table in the trash with this name, or the newest with this plain name.
-func NamedTable(deleted []*DeletedTable, name string) *DeletedTable {
-	for _, d := range deleted {
-		if d.Dir != "" && (d.Name == name || d.Manifest.Table == name) {
-			return d
-		}
-	}
-	return nil
+// IsNamed reports whether the table is in the trash under this name, with or without its deadline.
+func (d *DeletedTable) IsNamed(name string) bool {
+	return d.Dir != "" && (d.Name == name || d.Manifest.Table == name)
 }
 
 // Below returns every file and folder in dir, which is absolute.

@@ -327,7 +327,7 @@ func (sc *scan) engineTrash() error {
 		}
 		files.List = slices.DeleteFunc(files.List, func(f File) bool { return f.name.Kind == carbon.Unknown || sc.IsAdded(f.Path) })
 		// A name in seconds, or a folder that someone made, must not look older than it is.
-		if stamp < 1e12 {
+		if stamp < carbon.Earliest {
 			stamp = 0
 		}
 		sc.leak(dir, "the engine's own trash", files, stamp, engineTrashRetention)

@@ -52,13 +52,13 @@ func (w *Warehouse) load(dir string, prev *Table, now stamp) (*Table, error) {
 		t.flaw = t.errorf("%w", err)
 	}
 	type content struct {
-		status, journal            uint64
-		statusName, intent, staged string
-		segments, statusFile       identity
-		flawed                     bool
+		status, journal      uint64
+		statusName, staged   string
+		segments, statusFile identity
+		flawed               bool
 	}
 	version := content{
-		maphash.String(w.seed, t.status), t.journalSum, t.statusName, t.Journal.Intent,
+		maphash.String(w.seed, t.status), t.journalSum, t.statusName,
 		strings.Join(t.Staged, "/"), now.segments, identity{}, t.flaw != nil,
 	}
 	if t.StatusInfo != nil {

@@ -3,6 +3,7 @@ package snapshot
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -152,6 +153,9 @@ func (s *Survey) findLocks() {
 		if s.Site.ZooKeeper = values[journal.ZooKeeper]; s.Site.ZooKeeper == "" {
 			s.freeze(errors.New("it is read-only, since lock-type is zookeeper and no server is named; set zookeeper=HOST:PORT in its policy"), false)
 		}
+	}
+	if s.Site.Path != "" && s.Site.ZooKeeper == "" && !strings.HasPrefix(s.Site.Path, "/") && !strings.Contains(s.Site.Path, ":/") {
+		s.freeze(fmt.Errorf("it is read-only, since the lock path %q depends on where each engine runs; set lock-path to an absolute path or a URL", s.Site.Path), false)
 	}
 	if s.MayCreateLock || s.StatusInfo == nil {
 		return

@@ -37,3 +37,6 @@ func MkdirAll(st Store, base, dir string, like fs.FileInfo) error {
 	// Whoever made it may have died before syncing.
 	return st.Sync(path.Dir(dir))
 }
+
+// IsLocal reports whether a store is on a locally mounted file system.
+func IsLocal(st Store) bool { return st.URL("/") == "/" }

@@ -10,6 +10,9 @@ import (
 	"github.com/tidwall/gjson"
 )
 
+// Earliest is in 1973. A time before it was typed in seconds, not milliseconds.
+const Earliest = 100_000_000_000
+
 // Status is an entry's loadStatus.
 type Status string
 
@@ -137,8 +140,8 @@ func (e *Entry) parse(object gjson.Result) (err error) {
 		}
 		return err == nil
 	})
-	if e.RetiredAt < e.Start {
-		e.RetiredAt = 0 // Such as seconds, typed for milliseconds.
+	if e.RetiredAt < Earliest {
+		e.RetiredAt = 0
 	}
 	switch {
 	case err != nil:

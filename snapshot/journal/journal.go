@@ -42,8 +42,6 @@ type Record struct {
 	// exists the record is only an intent. Whatever engines do to tablestatus
 	// after a crash, this tells what happened.
 	Staged string `json:"staged,omitempty"`
-	// Drops names the staged file of the record before, which was never committed.
-	Drops string `json:"drops,omitempty"`
 }
 
 // Line encodes the record for appending.
@@ -74,10 +72,9 @@ type Journal struct {
 	size   int
 	shares map[Key]int
 
-	// Intent is the staged file of the last record, if it was never committed.
-	// The next record must drop it, and only then may that file be removed.
-	Intent string
-	// Appendable is false if the file is missing or its last line is torn.
+	// Appendable is false if the file is missing, or its last line is torn or
+	// an intent that was never committed. It must then be written anew, and
+	// only after that may the intent's staged file be removed.
 	Appendable bool
 }
 
@@ -109,13 +106,11 @@ func Parse(data []byte, staged func(name string) bool) (*Journal, error) {
 		if err != nil {
 			return nil, fmt.Errorf("line %d: %w", number, err)
 		}
-		if r.Drops == "" || r.Drops != last.Staged {
-			j.apply(last, lastSize)
-		}
+		j.apply(last, lastSize)
 		last, lastSize = r, len(line)
 	}
 	if last.Staged != "" && staged(last.Staged) {
-		j.Intent = last.Staged
+		j.Appendable = false
 	} else {
 		j.apply(last, lastSize)
 	}

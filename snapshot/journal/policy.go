@@ -124,10 +124,6 @@ func checkValue(key, value string) (string, error) {
 			return "", fmt.Errorf("carbonfs cannot take locks of type %q, only local, hdfs and zookeeper", value)
 		}
 		return lower, nil
-	case LockPath:
-		if !strings.HasPrefix(value, "/") && !strings.Contains(value, ":/") {
-			return "", fmt.Errorf("%q is neither an absolute path nor a URL", value)
-		}
 	}
 	if !utf8.ValidString(value) || strings.ContainsAny(value, "\r\n\x00") || withoutComment(value) != value {
 		return "", fmt.Errorf("%q is not one line of UTF-8 text without a comment", value)

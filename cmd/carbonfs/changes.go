@@ -1,0 +1,195 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"carbonfs/reaper"
+	"carbonfs/snapshot"
+	"carbonfs/snapshot/journal"
+)
+
+// table resolves the TABLE argument to one table.
+func (o *opened) table() (string, error) {
+	dir, isTable, err := o.w.Resolve(o.Args().Get(1))
+	if err == nil && !isTable {
+		err = fmt.Errorf("%s is not a CarbonData table; `carbonfs status` lists the tables", o.Args().Get(1))
+	}
+	return dir, err
+}
+
+// deleted resolves the TABLE argument to a table in the trash, or to nil. Of several with one name, it takes the newest.
+func (o *opened) deleted() (*snapshot.DeletedTable, error) {
+	dirs, err := o.w.Spellings(strings.Replace(o.Args().Get(1), snapshot.TrashName+"/", "", 1))
+	for _, dir := range dirs {
+		if dir == o.w.Store.Root() {
+			continue
+		}
+		all, err := o.w.Deleted(path.Dir(dir), snapshot.ForDisplay)
+		if err != nil {
+			return nil, err
+		}
+		if i := slices.IndexFunc(all, func(d *snapshot.DeletedTable) bool { return d.IsNamed(path.Base(dir)) }); i >= 0 {
+			return all[i], nil
+		}
+	}
+	return nil, err
+}
+
+// tableOrDeleted prefers a live table. A deleted one has no segments to name.
+func (o *opened) tableOrDeleted() (string, *snapshot.DeletedTable, error) {
+	dir, err := o.table()
+	if err == nil || o.NArg() > 2 {
+		return dir, nil, err
+	}
+	d, deletedErr := o.deleted()
+	if d == nil {
+		return "", nil, cmp.Or(deletedErr, err)
+	}
+	return "", d, nil
+}
+
+func (o *opened) segments() []string { return o.Args().Slice()[2:] }
+
+func (o *opened) keys(dir string) ([]journal.Key, error) { return o.reaper.Find(dir, o.segments()) }
+
+// changing runs a change and reports it.
+func changing(change func(o *opened) ([]reaper.Step, error)) cli.ActionFunc {
+	return withStore(2, -1, func(o *opened) error { return o.report(change(o)) })
+}
+
+func recallCommand() *cli.Command {
+	return &cli.Command{
+		Name: "recall", ArgsUsage: "STORE TABLE [SEGMENT…]", Usage: "Bring segments, or a deleted table, back from the trash",
+		Description: `Recalling a compacted segment undoes its compaction: all its sources return, and the
+merged segment goes to the trash. A recall that would give wrong rows is refused,
+and changes nothing. With no SEGMENT, it recalls the deleted table.`,
+		Flags: changeFlags(
+			&cli.StringSliceFlag{Name: "replace", Usage: "delete the live segment `ID` in the same write, to undo an overwrite; may be repeated"},
+			&cli.StringFlag{Name: "as", Usage: "give a recalled table the free `NAME`"},
+			onceFlag("expired", "recall a table whose deadline has passed")),
+		Action: changing(recall),
+	}
+}
+
+func recall(o *opened) ([]reaper.Step, error) {
+	if len(o.segments()) == 0 {
+		return recallTable(o)
+	}
+	if o.IsSet("as") {
+		return nil, usagef(o.Context, "--as is for a table; a segment comes back under its own id")
+	}
+	dir, err := o.table()
+	if err != nil {
+		return nil, err
+	}
+	keys, err := o.keys(dir)
+	if err != nil {
+		return nil, err
+	}
+	var replace []string
+	for _, ids := range o.StringSlice("replace") {
+		replace = append(replace, strings.Split(ids, ",")...)
+	}
+	return o.reaper.Recall(o.Context.Context, o.req, dir, keys, replace)
+}
+
+func recallTable(o *opened) ([]reaper.Step, error) {
+	if o.IsSet("replace") {
+		return nil, usagef(o.Context, "--replace needs the SEGMENT that is to take its place")
+	}
+	d, err := o.deleted()
+	if d == nil {
+		return nil, cmp.Or(err, fmt.Errorf("%s: the trash has no deleted table of that name; to recall segments name them, as `carbonfs trash` lists them", o.Args().Get(1)))
+	}
+	target := path.Join(d.Folder, cmp.Or(o.String("as"), d.Manifest.Table))
+	if strings.Contains(o.String("as"), "/") {
+		target = path.Join(o.w.Store.Root(), o.String("as"))
+	}
+	return o.reaper.RecallTable(o.Context.Context, o.req, d, target, o.Bool("expired"))
+}
+
+func deleteCommand() *cli.Command {
+	return &cli.Command{
+		Name: "delete", ArgsUsage: "STORE TABLE [SEGMENT…]", Usage: "Move live segments, or a whole table, to the trash",
+		Description: `With segments, it does what DELETE FROM TABLE … WHERE SEGMENT.ID IN (…) does. With none,
+it moves the table and its index tables to their database's trash, and prints the SQL to run.`,
+		Flags: changeFlags(),
+		Action: changing(func(o *opened) ([]reaper.Step, error) {
+			dir, err := o.table()
+			switch {
+			case err != nil:
+				return nil, err
+			case len(o.segments()) == 0:
+				return o.reaper.DeleteTable(o.Context.Context, o.req, dir)
+			}
+			return o.reaper.Delete(o.Context.Context, o.req, dir, o.segments())
+		}),
+	}
+}
+
+func holdCommand() *cli.Command {
+	return &cli.Command{
+		Name: "hold", ArgsUsage: "STORE TABLE [SEGMENT…]", Usage: "Stop the countdown of segments, or of a whole table",
+		Description: `A hold also covers all that a recall needs, and binds the engines' own cleanup. With no
+SEGMENT it covers the table's trash, now and from now on. It never shortens an earlier hold.`,
+		Flags: changeFlags(
+			&cli.StringFlag{Name: "until", Usage: "end the hold at `TIME`, such as 2030-06-30, 2030-06-30T12:00:00Z or 30d"},
+			&cli.StringFlag{Name: "reason", Usage: "record `TEXT` with the hold"}),
+		Action: changing(hold),
+	}
+}
+
+const maxReason = 1000
+
+func hold(o *opened) (_ []reaper.Step, err error) {
+	var until time.Time
+	if o.IsSet("until") {
+		if until, err = parseUntil(o.String("until"), time.Now()); err != nil {
+			return nil, usagef(o.Context, "--until: %w", err)
+		}
+	}
+	if len(o.String("reason")) > maxReason {
+		return nil, usagef(o.Context, "--reason may have at most %d bytes", maxReason)
+	}
+	dir, d, err := o.tableOrDeleted()
+	if err != nil {
+		return nil, err
+	}
+	if d != nil {
+		return o.reaper.HoldTable(o.Context.Context, o.req, d, until, o.String("reason"))
+	}
+	keys, err := o.keys(dir)
+	if err != nil {
+		return nil, err
+	}
+	return o.reaper.Hold(o.Context.Context, o.req, dir, keys, until, o.String("reason"))
+}
+
+func releaseCommand() *cli.Command {
+	return &cli.Command{
+		Name: "release", ArgsUsage: "STORE TABLE [SEGMENT…]", Usage: "End the hold on segments, or on a whole table",
+		Description: "Entries get their own deadlines back. If those have passed, the next pass deletes them.",
+		Flags:       changeFlags(),
+		Action: changing(func(o *opened) ([]reaper.Step, error) {
+			dir, d, err := o.tableOrDeleted()
+			if err != nil {
+				return nil, err
+			}
+			if d != nil {
+				return o.reaper.ReleaseTable(o.Context.Context, o.req, d)
+			}
+			keys, err := o.keys(dir)
+			if err != nil {
+				return nil, err
+			}
+			return o.reaper.Release(o.Context.Context, o.req, dir, keys)
+		}),
+	}
+}

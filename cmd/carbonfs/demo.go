@@ -1,0 +1,112 @@
+package main
+
+import (
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"carbonfs/snapshot"
+	"carbonfs/snapshot/carbon"
+)
+
+// CarbonData 2.3.2 wrote both tables: st2 with four loads compacted, and orders with some deleted.
+//
+//go:embed all:demo
+var demoFiles embed.FS
+
+// demoShortest is the one countdown that runs out while the user watches.
+const demoShortest = 90 * time.Second
+
+func demoCommand() *cli.Command {
+	return &cli.Command{
+		Name: "demo", ArgsUsage: "[DIR]", Usage: "Mount a small sample store, and say what to try",
+		Description: "It unpacks the store into DIR/store and mounts it on DIR/mnt. Without DIR it uses a temporary folder, and removes that afterwards.",
+		Flags: append(logFlags(), backgroundFlag(),
+			&cli.GenericFlag{Name: "sweep", Value: &duration{value: time.Minute}, Hidden: true},
+			&cli.GenericFlag{Name: "reader-grace", Value: &duration{value: time.Hour}, Hidden: true}),
+		Action: demo,
+	}
+}
+
+func demo(c *cli.Context) (err error) {
+	if err := wantArgs(c, 0, 1); err != nil {
+		return err
+	}
+	if mustLaunch(c) {
+		return launch(c)
+	}
+	dir := c.Args().First()
+	if dir == "" {
+		if dir, err = os.MkdirTemp("", "carbonfs-demo-"); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	} else if entries, _ := os.ReadDir(dir); len(entries) > 0 { // Unpacking reports a folder that cannot be read.
+		return fmt.Errorf("%s is not empty; give the demo a new folder, or none", dir)
+	}
+	root, point := filepath.Join(dir, "store"), filepath.Join(dir, "mnt")
+	if err := errors.Join(unpackDemo(root, time.Now()), os.MkdirAll(point, 0o755)); err != nil {
+		return fmt.Errorf("cannot unpack the demo: %w", err)
+	}
+	return openStore(c, root, func(o *opened) error { return mount(o, point, func(point string) { greet(o, point) }) })
+}
+
+// unpackDemo dates the deletions from now, with one segment of orders about to expire.
+func unpackDemo(root string, now time.Time) error {
+	files, err := fs.Sub(demoFiles, "demo")
+	if err != nil {
+		return err
+	}
+	if err := os.CopyFS(root, files); err != nil {
+		return err
+	}
+	for _, table := range []string{"st2", "orders"} {
+		name := filepath.Join(root, "sales", table, carbon.StatusFile)
+		data, err := os.ReadFile(name)
+		if err != nil {
+			return err
+		}
+		entries, err := carbon.ParseStatus(string(data))
+		if err != nil {
+			return err
+		}
+		for i, e := range entries {
+			left := 42 * time.Minute
+			if table == "orders" && e.ID == "3" {
+				left = demoShortest
+			}
+			if e.Status.Retired() {
+				entries[i] = e.Retired(e.Status, now.Add(left-snapshot.MinRetention).UnixMilli())
+			}
+		}
+		if err := os.WriteFile(name, carbon.FormatStatus(entries), 0o644); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func greet(o *opened, point string) {
+	stop := "Press Ctrl-C here to end the demo."
+	if o.Bool("background") {
+		stop = "End the demo with: carbonfs unmount " + point
+	}
+	for _, line := range []string{
+		"", "In another terminal, try:", "",
+		"  cd " + filepath.Join(point, "sales", "st2"),
+		"  ls Fact/Part0                       # only the live segments",
+		"  cat .trash/.countdown               # the four that were compacted into 0.1",
+		"  mv .trash/Segment_0@* Fact/Part0/   # undo that compaction",
+		"  ls Fact/Part0 .trash",
+		"  cat ../orders/.trash/.countdown     # segment 3 is reaped in 90 seconds",
+		"", stop,
+	} {
+		say(o.App.Writer, "%s", line)
+	}
+}

@@ -1,0 +1,96 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+
+	"carbonfs/reaper"
+	"carbonfs/snapshot"
+)
+
+func (o *opened) printJSON(value any) error {
+	o.bar.stop()
+	encoder := json.NewEncoder(o.App.Writer)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// printTable prints a header and its rows in aligned columns.
+func (o *opened) printTable(rows [][]string) error {
+	o.bar.stop()
+	out := bufio.NewWriter(o.App.Writer)
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		for i := range row {
+			row[i] = cmp.Or(snapshot.Plain(row[i]), "-")
+		}
+		if _, err := table.Write([]byte(strings.Join(row, "\t") + "\n")); err != nil {
+			return err
+		}
+	}
+	return errors.Join(table.Flush(), out.Flush())
+}
+
+// report prints what a change did, or would do, and passes on what it could not.
+func (o *opened) report(steps []reaper.Step, failure error) error {
+	if o.Bool("json") {
+		return errors.Join(failure, o.printJSON(append([]reaper.Step{}, steps...)))
+	}
+	err := o.printSteps(steps)
+	switch {
+	case len(steps) == 0 && failure == nil:
+		say(o.App.Writer, "Nothing to do.")
+	case o.req.DryRun && len(steps) > 0:
+		say(o.App.Writer, "Dry run: nothing was changed.")
+	}
+	return errors.Join(failure, err)
+}
+
+func (o *opened) printSteps(steps []reaper.Step) error {
+	if o.bar.stop(); len(steps) == 0 {
+		return nil
+	}
+	rows := [][]string{{"TABLE", "ACTION", "SEGMENT", "FILES", "SIZE", "DETAIL"}}
+	var freed int64
+	for _, step := range steps {
+		var files, size string
+		if len(step.Files) > 0 {
+			files = strconv.Itoa(len(step.Files))
+		}
+		if step.Bytes > 0 {
+			size = snapshot.FormatBytes(step.Bytes)
+		}
+		if step.Action == reaper.ActionReap || step.Action == reaper.ActionPurge {
+			freed += step.Bytes
+		}
+		rows = append(rows, []string{step.Table, step.Action, step.Segment, files, size, step.Detail})
+	}
+	err := o.printTable(rows)
+	if freed > 0 {
+		say(o.App.Writer, "In all, that deletes %s for good.", snapshot.FormatBytes(freed))
+	}
+	for _, step := range steps {
+		o.printSQL(step)
+	}
+	return err
+}
+
+func (o *opened) printSQL(step reaper.Step) {
+	switch {
+	case len(step.SQL) == 0:
+		return
+	case step.Action == reaper.ActionDelete:
+		say(o.App.Writer, "Run this straight after deleting, but never after recalling the table, since it then deletes the data:")
+	default:
+		say(o.App.Writer, "Register it with the metastore. Do not run DROP TABLE, which would now delete the data:")
+	}
+	for _, sql := range step.SQL {
+		say(o.App.Writer, "  %s", sql)
+	}
+}

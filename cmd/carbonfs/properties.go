@@ -1,0 +1,45 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/magiconair/properties"
+
+	"carbonfs/snapshot"
+	"carbonfs/snapshot/journal"
+)
+
+// readCarbonProperties takes the engines' lock settings from their own file.
+func readCarbonProperties(name string, opts *snapshot.Options) error {
+	data, err := os.ReadFile(name)
+	var file *properties.Properties
+	if err == nil {
+		loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
+		file, err = loader.LoadBytes(bytes.TrimPrefix(data, []byte("\ufeff")))
+	}
+	if err == nil && bytes.IndexByte(data, 0) >= 0 {
+		err = fmt.Errorf("%s is not UTF-8 text", name)
+	}
+	if err != nil {
+		return fmt.Errorf("--carbon-properties: %w; give the carbon.properties that the engines use", err)
+	}
+	get := func(key string) string { return strings.TrimSpace(file.GetString(key, "")) }
+	opts.Engine = journal.Policy{}
+	if path := get("carbon.lock.path"); path != "" {
+		opts.Engine[journal.LockPath] = path
+	}
+	switch kind := get("carbon.lock.type"); strings.ToUpper(kind) {
+	case "", "LOCALLOCK", "HDFSLOCK": // Engines go by the file system of the lock's path.
+	case "ZOOKEEPERLOCK":
+		opts.Engine[journal.LockType] = "zookeeper"
+		if servers := get("spark.deploy.zookeeper.url"); servers != "" {
+			opts.Engine[journal.ZooKeeper] = servers
+		}
+	default:
+		opts.EngineFlaw = fmt.Errorf("the store is read-only, since %s sets carbon.lock.type=%s, a lock that carbonfs cannot take; clean it with the engine's CLEAN FILES", name, kind)
+	}
+	return nil
+}

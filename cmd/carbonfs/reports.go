@@ -1,0 +1,209 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"carbonfs/snapshot"
+	"carbonfs/snapshot/journal"
+)
+
+func statusCommand() *cli.Command {
+	return &cli.Command{
+		Name: "status", ArgsUsage: "STORE [TABLE…]", Usage: "Show the live, trashed, held and overdue bytes of each table",
+		Description: "Tables come in the order of what can be freed. Trashed bytes include the held and the overdue ones.",
+		Flags: storeFlags(jsonFlag(),
+			onceFlag("check", "exit 1 also if anything is overdue for too long, so that someone can be paged"),
+			durationFlag("", "max-overdue", "30m", "with --check, how long an entry may be overdue, as a `DURATION`")),
+		Action: withStore(1, -1, status),
+	}
+}
+
+func (o *opened) usages(found snapshot.Inventory) ([]snapshot.Usage, error) {
+	tables, tablesErr := eachOf(o, found.Tables, func(dir string) ([]snapshot.Usage, error) {
+		s, err := o.survey(dir)
+		if err != nil {
+			return nil, err
+		}
+		return []snapshot.Usage{s.Usage()}, nil
+	})
+	deleted, deletedErr := eachOf(o, found.Folders, func(folder string) (usages []snapshot.Usage, err error) {
+		all, err := o.w.Deleted(folder, snapshot.ForDisplay)
+		for _, d := range all {
+			if d.Dir != "" || d.Flaw != nil {
+				usages = append(usages, o.w.DeletedUsage(d))
+			}
+		}
+		return usages, err
+	})
+	return append(tables, deleted...), errors.Join(append(found.Errors, tablesErr, deletedErr)...)
+}
+
+func status(o *opened) error {
+	usages, err := o.usages(o.inventory())
+	slices.SortStableFunc(usages, func(a, b snapshot.Usage) int { return cmp.Compare(b.Trashed-b.Held, a.Trashed-a.Held) })
+	errs, total := []error{err}, snapshot.Usage{Table: "TOTAL"}
+	rows := [][]string{{"TABLE", "SEGMENTS", "LIVE", "TRASHED", "HELD", "OVERDUE", "NOTE"}}
+	for _, u := range usages {
+		total.Add(u)
+		rows = append(rows, usageRow(u))
+		if u.Problem != "" {
+			errs = append(errs, errors.New(u.Problem))
+		}
+		if late := time.Since(u.OverdueSince); o.Bool("check") && !u.OverdueSince.IsZero() && late > durationOf(o.Context, "max-overdue") {
+			errs = append(errs, fmt.Errorf("%s: %s has been overdue for %s; check that a reaper runs, and see `carbonfs reap --dry-run`",
+				u.Table, snapshot.FormatBytes(u.Overdue), journal.FormatDuration(late)))
+		}
+	}
+	if o.Bool("json") {
+		return errors.Join(append(errs, o.printJSON(usages))...)
+	}
+	if len(usages) > 1 {
+		rows = append(rows, usageRow(total))
+	}
+	return errors.Join(append(errs, o.printTable(rows))...)
+}
+
+func usageRow(u snapshot.Usage) []string {
+	note := "-"
+	switch {
+	case u.Problem != "":
+		note = "damaged"
+	case u.ReadOnly != "":
+		note = strings.TrimPrefix(u.ReadOnly, u.Table+": ")
+	case u.Paused:
+		note = "paused"
+	}
+	size := snapshot.FormatBytes
+	return []string{u.Table, strconv.Itoa(u.LiveSegments), size(u.Live), size(u.Trashed), size(u.Held), size(u.Overdue), note}
+}
+
+func trashCommand() *cli.Command {
+	return &cli.Command{
+		Name: "trash", ArgsUsage: "STORE [TABLE…]", Usage: "Show the countdown of each retired segment and deleted table",
+		Description: "For each entry it gives the time left, its size, why it is there, and what a recall would do or why it would be refused.",
+		Flags:       storeFlags(jsonFlag()),
+		Action:      withStore(1, -1, trash),
+	}
+}
+
+func trash(o *opened) error {
+	found := o.inventory()
+	parts, err := eachOf(o, found.Tables, func(dir string) ([]snapshot.Countdown, error) {
+		s, err := o.survey(dir)
+		if err != nil {
+			return nil, err
+		}
+		return []snapshot.Countdown{s.Countdown()}, nil
+	})
+	found.Tables = nil
+	rows, errs := []snapshot.Row{}, []error{err}
+	o.bar.stop()
+	for _, part := range append(parts, o.w.Countdown(found, nil)) {
+		rows, errs = append(rows, part.Rows...), append(errs, part.Problems...)
+		for _, note := range part.Notes {
+			say(o.App.ErrWriter, "carbonfs: %s", note)
+		}
+	}
+	switch {
+	case o.Bool("json"):
+		err = o.printJSON(rows)
+	case len(rows) > 0:
+		_, err = o.App.Writer.Write(snapshot.FormatRows(rows, time.Now(), true))
+	case errors.Join(errs...) == nil:
+		say(o.App.Writer, "The trash is empty.")
+	}
+	return errors.Join(append(errs, err)...)
+}
+
+func checkCommand() *cli.Command {
+	return &cli.Command{
+		Name: "check", ArgsUsage: "STORE [TABLE…]", Usage: "Report missing files, loads counted twice, leaks and unfinished changes",
+		Description: "It writes nothing. It exits 1 if it finds damage, and 0 if it finds only garbage or work for the reaper.",
+		Flags:       storeFlags(jsonFlag()),
+		Action:      withStore(1, -1, check),
+	}
+}
+
+func check(o *opened) error {
+	found := o.inventory()
+	findings, err := eachOf(o, found.Tables, func(dir string) ([]snapshot.Finding, error) {
+		s, err := o.survey(dir)
+		if err != nil {
+			return nil, err
+		}
+		return s.Check(), nil
+	})
+	for _, folder := range found.Folders {
+		findings = append(findings, o.w.CheckDeleted(folder)...)
+	}
+	err = errors.Join(append(found.Errors, err)...)
+	damaged := slices.ContainsFunc(findings, func(f snapshot.Finding) bool { return f.Damage })
+	if o.bar.stop(); o.Bool("json") {
+		err = errors.Join(err, o.printJSON(findings))
+	} else {
+		for _, f := range findings {
+			size := ""
+			if f.Bytes > 0 {
+				size = " (" + snapshot.FormatBytes(f.Bytes) + ")"
+			}
+			say(o.App.Writer, "%s: %s: %s%s; %s", f.Table, f.Kind, f.Detail, size, f.Remedy)
+		}
+		if !damaged && err == nil {
+			say(o.App.Writer, "No damage in %s.", counted(len(found.Tables), "table"))
+		}
+	}
+	if damaged && err == nil {
+		return exitedWith(exitFailed)
+	}
+	return err
+}
+
+func counted(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return strconv.Itoa(n) + " " + noun
+}
+
+func logCommand() *cli.Command {
+	return &cli.Command{
+		Name: "log", ArgsUsage: "STORE TABLE", Usage: "Show who did what to a table, and when",
+		Description: "The journal keeps the newest few hundred events. For a complete record, use --audit-log.",
+		Flags:       storeFlags(jsonFlag()),
+		Action:      withStore(2, 2, showLog),
+	}
+}
+
+func showLog(o *opened) error {
+	dir, deleted, err := o.tableOrDeleted()
+	if err != nil {
+		return err
+	}
+	if deleted != nil {
+		dir = deleted.Dir
+	}
+	t, err := o.w.Fresh(dir)
+	if err != nil {
+		return err
+	}
+	if o.Bool("json") {
+		return errors.Join(t.Flaw(), o.printJSON(append([]journal.Event{}, t.Journal.Events()...)))
+	}
+	rows := [][]string{{"TIME", "BY", "ACTION", "SEGMENTS", "DETAIL"}}
+	for _, e := range t.Journal.Events() {
+		segments := cmp.Or(strings.Join(e.Segments, " "), "-")
+		if e.More > 0 {
+			segments += fmt.Sprintf(" and %d more", e.More)
+		}
+		rows = append(rows, []string{e.At.UTC().Format(time.RFC3339), e.By, e.Action, segments, e.Detail})
+	}
+	return errors.Join(t.Flaw(), o.printTable(rows))
+}

@@ -1,0 +1,69 @@
+package fusefs
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"os/user"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"carbonfs/store"
+)
+
+// The kernel checks the modes of the paths that a caller names. These checks
+// are for the real paths behind the trash, which it never sees.
+
+// mustCheck is false for root, and where only the mounting user can call.
+func (f *fileSystem) mustCheck(caller *fuse.Caller) bool { return f.cfg.AllowOther && caller.Uid != 0 }
+
+// mayReach reports whether a caller may search every folder from base down to name.
+func (f *fileSystem) mayReach(caller *fuse.Caller, base, name string) bool {
+	if !f.mustCheck(caller) {
+		return true
+	}
+	for dir := path.Dir(name); len(dir) > len(base); dir = path.Dir(dir) {
+		if info, err := f.st.Stat(dir); err != nil || !permits(caller, info, unix.X_OK) {
+			return false
+		}
+	}
+	return true
+}
+
+func permits(caller *fuse.Caller, info fs.FileInfo, want fs.FileMode) bool {
+	switch st := store.Sys(info); {
+	case caller.Uid == st.Uid:
+		want <<= 6
+	case caller.Gid == st.Gid || isInGroup(caller, st.Gid):
+		want <<= 3
+	}
+	return info.Mode()&want == want
+}
+
+// isInGroup reads the caller's other groups from /proc, since FUSE does not send them.
+func isInGroup(caller *fuse.Caller, gid uint32) bool {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", caller.Pid)) // Without it, the caller has none.
+	for line := range strings.Lines(string(status)) {
+		if groups, ok := strings.CutPrefix(line, "Groups:"); ok {
+			return slices.Contains(strings.Fields(groups), strconv.FormatUint(uint64(gid), 10))
+		}
+	}
+	return false
+}
+
+func callerName(caller *fuse.Caller) string { return UserAtHost(int(caller.Uid)) }
+
+// UserAtHost names a user of this host for the journal and the audit log.
+func UserAtHost(uid int) string {
+	name := strconv.Itoa(uid)
+	if account, err := user.LookupId(name); err == nil {
+		name = account.Username
+	}
+	host, _ := os.Hostname() // The name alone still says who.
+	return name + "@" + host
+}

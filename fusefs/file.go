@@ -1,0 +1,233 @@
+package fusefs
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"carbonfs/store"
+)
+
+// Registering a backing file costs more than caching a file this small.
+const passthroughAbove = 128 << 10
+
+// openFile is shared by all the handles of a node, since the kernel allows an
+// inode one backing file, and will not mix passthrough with cached reads.
+type openFile struct {
+	file store.File
+	// handles is guarded by fileSystem.mu.
+	handles int
+	done    func()
+
+	register  sync.Once
+	backingID int32
+}
+
+// handle has a real file, or else one whole version of a text.
+type handle struct {
+	node *node
+	open *openFile
+	text []byte
+}
+
+func (f *fileSystem) probePassthrough() error {
+	switch {
+	case f.cfg.NoPassthrough:
+		return errors.New("--no-passthrough was given")
+	case !store.IsLocal(f.st):
+		return errors.New("the store is not on local disk")
+	case f.server.KernelSettings().Flags64()&fuse.CAP_PASSTHROUGH == 0:
+		return errors.New("the kernel does not offer it; that needs Linux 6.9 with CONFIG_FUSE_PASSTHROUGH")
+	}
+	probe, err := os.Open("/proc/self/exe")
+	if err != nil {
+		return nil // The first real file will tell.
+	}
+	defer func() { _ = probe.Close() }() // It was not written.
+	id, errno := f.server.RegisterBackingFd(&fuse.BackingMap{Fd: int32(probe.Fd())})
+	if errno == syscall.EPERM {
+		return errors.New("it needs root, or CAP_SYS_ADMIN")
+	}
+	if errno == 0 {
+		_ = f.server.UnregisterBackingFd(id) // It goes with the mount otherwise.
+	}
+	return nil
+}
+
+func (f *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	n, err := f.node(in.NodeId)
+	if err != nil {
+		return f.status(err)
+	}
+	h := &handle{node: n}
+	out.OpenFlags = fuse.FOPEN_NOFLUSH | fuse.FOPEN_DIRECT_IO
+	switch {
+	case n.kind == drafted:
+	case in.Flags&(syscall.O_ACCMODE|syscall.O_TRUNC) != syscall.O_RDONLY:
+		err = syscall.EROFS
+	case n.kind == countdown:
+		h.text, err = f.countdownOf(n.parent, &in.Caller)
+	case n.kind == status:
+		_, viewed, findErr := f.find(n.in, n.rel())
+		if h.text, err = viewed.Text, findErr; err == nil && h.text == nil {
+			err = syscall.ESTALE
+		}
+	case n.kind == trashed && !f.mayReach(&in.Caller, n.in.dir, n.real()):
+		err = syscall.EACCES
+	default:
+		h.open, err = f.openReal(n, out)
+	}
+	if err != nil {
+		return f.status(err)
+	}
+	out.Fh = f.addHandle(h)
+	return fuse.OK
+}
+
+func (f *fileSystem) addHandle(h *handle) uint64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.lastHandle++
+	f.handles[f.lastHandle] = h
+	return f.lastHandle
+}
+
+func (f *fileSystem) openReal(n *node, out *fuse.OpenOut) (*openFile, error) {
+	name := n.real()
+	file, err := f.st.Open(name)
+	if store.IsMissing(err) && n.kind == inside {
+		// A recall may have parked it.
+		if _, viewed, findErr := f.find(n.in, n.rel()); findErr == nil {
+			name = viewed.Path
+			file, err = f.st.Open(name)
+		}
+	}
+	if store.IsMissing(err) {
+		return nil, syscall.ESTALE // The kernel looks the name up again, and so forgets it.
+	}
+	if err != nil {
+		return nil, err
+	}
+	info, err := file.Stat()
+	if err == nil && store.Sys(info).Ino != n.backing {
+		err = syscall.ESTALE
+	}
+	if err != nil {
+		_ = file.Close() // It was not written.
+		return nil, err
+	}
+	version := info.ModTime().UnixNano() ^ info.Size()<<32
+	f.mu.Lock()
+	if n.open == nil {
+		n.open, file = &openFile{file: file, done: func() {}}, nil
+		if n.in != nil {
+			n.open.done = f.w.Reading(n.in.dir, name)
+		}
+	}
+	open, growing, changed := n.open, n.growing, n.version != version && (n.version != 0 || !n.settled)
+	open.handles, n.version = open.handles+1, version
+	f.mu.Unlock()
+	if file != nil {
+		_ = file.Close() // It was not written.
+	}
+	if changed {
+		f.server.InodeNotify(n.id, -1, 0)
+	}
+	open.register.Do(func() {
+		if info.Size() > passthroughAbove && !growing {
+			open.backingID = f.registerBacking(open.file)
+		}
+	})
+	switch {
+	case open.backingID != 0:
+		out.OpenFlags, out.BackingID = fuse.FOPEN_NOFLUSH|fuse.FOPEN_PASSTHROUGH, open.backingID
+	case growing:
+	case changed:
+		out.OpenFlags = fuse.FOPEN_NOFLUSH
+	default:
+		out.OpenFlags = fuse.FOPEN_NOFLUSH | fuse.FOPEN_KEEP_CACHE
+	}
+	return open, nil
+}
+
+func (f *fileSystem) registerBacking(file store.File) int32 {
+	local, ok := file.(*os.File)
+	if !ok || f.noPassthrough != nil {
+		return 0
+	}
+	id, errno := f.server.RegisterBackingFd(&fuse.BackingMap{Fd: int32(local.Fd())})
+	if errno != 0 {
+		f.warnOnce.Do(func() {
+			f.cfg.Log.Warn("passthrough is not active for some files", "file", local.Name(), "error", errno)
+		})
+		return 0
+	}
+	return id
+}
+
+func (f *fileSystem) handle(fh uint64) *handle {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.handles[fh]
+}
+
+func (f *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
+	h := f.handle(in.Fh)
+	if h == nil {
+		return nil, fuse.EBADF
+	}
+	if h.open != nil {
+		n, err := h.open.file.ReadAt(buf[:min(len(buf), int(in.Size))], int64(in.Offset))
+		if err != nil && !errors.Is(err, io.EOF) {
+			return nil, f.status(fmt.Errorf("reading %s: %s", h.node.place(), err.Error()))
+		}
+		return fuse.ReadResultData(buf[:n]), fuse.OK
+	}
+	text := h.text
+	if h.node.kind == drafted {
+		text = f.draftText(h.node)
+	}
+	text = text[min(in.Offset, uint64(len(text))):]
+	return fuse.ReadResultData(text[:min(int(in.Size), len(text))]), fuse.OK
+}
+
+func (f *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) { f.release(in.Fh) }
+
+func (f *fileSystem) release(fh uint64) {
+	f.mu.Lock()
+	h := f.handles[fh]
+	delete(f.handles, fh)
+	last := false
+	if h != nil && h.open != nil {
+		if h.open.handles--; h.open.handles == 0 {
+			h.node.open, last = nil, true
+		}
+	}
+	f.mu.Unlock()
+	if !last {
+		return
+	}
+	if h.open.backingID != 0 {
+		_ = f.server.UnregisterBackingFd(h.open.backingID) // It goes with the mount otherwise.
+	}
+	_ = h.open.file.Close() // It was not written.
+	h.open.done()
+}
+
+// closeAll gives back what a forced unmount left open.
+func (f *fileSystem) closeAll() {
+	for fh := range f.handles {
+		f.release(fh)
+	}
+	if f.watcher != nil {
+		_ = f.watcher.Close() // It has written nothing.
+	}
+}
+
+// Flush has the kernel stop sending it.
+func (f *fileSystem) Flush(_ <-chan struct{}, _ *fuse.FlushIn) fuse.Status { return fuse.ENOSYS }

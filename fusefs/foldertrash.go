@@ -1,0 +1,122 @@
+package fusefs
+
+import (
+	"io/fs"
+	"slices"
+	"strings"
+	"syscall"
+
+	"carbonfs/snapshot"
+	"carbonfs/store"
+)
+
+func (f *fileSystem) folderTrashOf(parent *node) (found, error) {
+	info, err := f.st.Stat(parent.real())
+	if err != nil {
+		return found{}, err
+	}
+	c := folderLike(snapshot.TrashName, folderTrash, info)
+	c.ttl = f.brief
+	return c, nil
+}
+
+func linkTarget(name string) string {
+	return "../" + strings.TrimSuffix(name, snapshot.TrashName) + "/" + snapshot.TrashName
+}
+
+func (f *fileSystem) linkTo(info fs.FileInfo) found {
+	name := info.Name() + snapshot.TrashName
+	c := like(name, link, info).as(syscall.S_IFLNK|0o777, len(linkTarget(name)))
+	c.ttl = f.brief
+	return c
+}
+
+func (f *fileSystem) hasTrash(dir string, info fs.FileInfo) bool {
+	return info.IsDir() && !strings.HasPrefix(info.Name(), ".") && f.w.HasTrash(child(dir, info.Name()))
+}
+
+func (f *fileSystem) deletedEntry(d *snapshot.DeletedTable, name string) (found, error) {
+	info, err := f.st.Stat(d.Dir)
+	if err != nil {
+		return found{}, err
+	}
+	c := like(name, folder, info)
+	c.detail = &detail{real: d.Dir, home: d.Home}
+	c.setTime(d.Deadline)
+	return c, nil
+}
+
+// deletedAt returns the deleted table that a node stands for.
+func (f *fileSystem) deletedAt(n *node) (*snapshot.DeletedTable, error) {
+	return f.deletedIn(n.parent, func(d *snapshot.DeletedTable) bool { return d.Home == n.detail.home })
+}
+
+func (f *fileSystem) deletedIn(trash *node, match func(*snapshot.DeletedTable) bool) (*snapshot.DeletedTable, error) {
+	all, err := f.w.Deleted(trash.parent.real(), snapshot.ForDisplay)
+	if err != nil {
+		return nil, err
+	}
+	if i := slices.IndexFunc(all, func(d *snapshot.DeletedTable) bool { return d.Dir != "" && match(d) }); i >= 0 {
+		return all[i], nil
+	}
+	return nil, syscall.ENOENT
+}
+
+func (f *fileSystem) deletedNamed(trash *node, name string) (*snapshot.DeletedTable, error) {
+	return f.deletedIn(trash, func(d *snapshot.DeletedTable) bool { return d.IsNamed(name) })
+}
+
+func (f *fileSystem) findInFolderTrash(trash *node, name string) (found, error) {
+	dir := trash.parent.real()
+	if name == countdownName {
+		info, err := f.st.Stat(dir)
+		if err != nil {
+			return found{}, err
+		}
+		return countdownLike(info), nil
+	}
+	if target, ok := strings.CutSuffix(name, snapshot.TrashName); ok && target != "" && target[0] != '.' {
+		info, err := f.st.Stat(child(dir, target))
+		if err == nil && f.hasTrash(dir, info) {
+			return f.linkTo(info), nil
+		}
+		if err != nil && !store.IsMissing(err) {
+			return found{}, err
+		}
+	}
+	d, err := f.deletedNamed(trash, name)
+	if err != nil {
+		return found{}, err
+	}
+	return f.deletedEntry(d, name)
+}
+
+func (f *fileSystem) listFolderTrash(trash *node) ([]found, error) {
+	dir := trash.parent.real()
+	self, err := f.st.Stat(dir)
+	if err != nil {
+		return nil, err
+	}
+	infos, err := f.st.List(dir)
+	if err != nil {
+		return nil, err
+	}
+	has := make([]bool, len(infos))
+	snapshot.Each(len(infos), 8, func(i int) { has[i] = f.hasTrash(dir, infos[i]) })
+	children := []found{countdownLike(self)}
+	for i, info := range infos {
+		if has[i] {
+			children = append(children, f.linkTo(info))
+		}
+	}
+	deleted, err := f.w.Deleted(dir, snapshot.ForDisplay)
+	for _, d := range deleted {
+		if d.Dir == "" {
+			continue
+		}
+		if c, err := f.deletedEntry(d, d.Name); err == nil { // Otherwise it has just left.
+			children = append(children, c)
+		}
+	}
+	return children, err
+}

@@ -1,0 +1,201 @@
+package fusefs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sys/unix"
+
+	"carbonfs/reaper"
+	"carbonfs/snapshot"
+	"carbonfs/store"
+)
+
+// Type is the file system's type in the table of mounts.
+const Type = "fuse.carbonfs"
+
+const (
+	// Larger requests mean fewer round trips to a remote store.
+	maxRead = 1 << 20
+	// defaultMaxNodes bounds the inodes that the kernel may make us remember.
+	defaultMaxNodes = 200_000
+)
+
+// Config says how to mount. Every field may be left zero.
+type Config struct {
+	// Reaper makes the changes that mv and touch ask for. Without it the mount is read-only.
+	Reaper *reaper.Reaper
+	Log    *slog.Logger
+
+	AllowOther    bool
+	ShowTrash     bool
+	NoPassthrough bool
+	// Poll bounds how stale the view is where the store cannot be watched. The default is a second.
+	Poll time.Duration
+
+	maxNodes int
+}
+
+// Mount is a mounted store.
+type Mount struct {
+	fs    *fileSystem
+	point string
+	done  chan struct{}
+}
+
+type fileSystem struct {
+	fuse.RawFileSystem
+	w      *snapshot.Warehouse
+	st     store.Store
+	cfg    Config
+	server *fuse.Server
+	// ctx ends when the mount does.
+	ctx context.Context
+	// brief and long are how long the kernel may cache what is and is not volatile.
+	brief, long time.Duration
+
+	watcher  store.Watcher
+	listings *lru.Cache[listingKey, *listing]
+	// noPassthrough says why reads go through this process, or is nil.
+	noPassthrough error
+	warnOnce      sync.Once
+
+	// renaming keeps invalidations from waiting in the kernel for a rename, which may be slow.
+	renaming  sync.RWMutex
+	staleName *queue[staleName]
+	changed   *queue[*table]
+	crowded   chan struct{}
+
+	// mu guards what follows, and the fields of nodes. No I/O happens under it.
+	mu                 sync.Mutex
+	nodes              map[uint64]*node
+	handles            map[uint64]*handle
+	lastID, lastHandle uint64
+	tables             map[string]map[*table]bool
+	expiring           map[*node]time.Time
+	ghosts             map[ghostKey]ghost
+	drafts             map[*node]*draft
+}
+
+// New mounts a store, and returns once the mount answers.
+func New(w *snapshot.Warehouse, point string, cfg Config) (*Mount, error) {
+	point, err := checkMountPoint(w.Store, point)
+	if err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	f := newFileSystem(ctx, w, cfg)
+	if f.server, err = fuse.NewServer(f, point, f.options()); err != nil {
+		stop()
+		return nil, explainMountFailure(point, cfg, err)
+	}
+	if f.watcher, err = f.st.Watch(f.notice); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+		f.cfg.Log.Warn("tables are polled, since they cannot be watched", "error", err)
+	}
+	f.noPassthrough = f.probePassthrough()
+	m := &Mount{fs: f, point: point, done: make(chan struct{})}
+	var helpers sync.WaitGroup
+	for _, helper := range []func(){f.followChanges, f.dropNames, f.expire, f.poll, f.prune} {
+		helpers.Go(helper)
+	}
+	go func() {
+		defer close(m.done)
+		f.server.Serve()
+		stop()
+		helpers.Wait()
+		f.closeAll()
+	}()
+	if err := f.server.WaitMount(); err != nil {
+		return nil, errors.Join(fmt.Errorf("mount %s: %w", point, err), m.Unmount())
+	}
+	widenReadAhead(point)
+	return m, nil
+}
+
+func newFileSystem(ctx context.Context, w *snapshot.Warehouse, cfg Config) *fileSystem {
+	cfg.Log, cfg.Poll = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)), cmp.Or(cfg.Poll, time.Second)
+	cfg.maxNodes = cmp.Or(cfg.maxNodes, defaultMaxNodes)
+	f := &fileSystem{
+		RawFileSystem: fuse.NewDefaultRawFileSystem(), w: w, st: w.Store, cfg: cfg, ctx: ctx,
+		brief: cfg.Poll / 2, long: time.Hour, lastID: fuse.FUSE_ROOT_ID,
+		staleName: newQueue[staleName](), changed: newQueue[*table](), crowded: make(chan struct{}, 1),
+		handles: map[uint64]*handle{}, tables: map[string]map[*table]bool{}, expiring: map[*node]time.Time{},
+		ghosts: map[ghostKey]ghost{}, drafts: map[*node]*draft{},
+	}
+	if cfg.AllowOther {
+		f.long = time.Minute // The kernel checks access against the modes that it has cached.
+	}
+	f.nodes = map[uint64]*node{fuse.FUSE_ROOT_ID: {id: fuse.FUSE_ROOT_ID, ino: 1, kind: folder, isDir: true, detail: &detail{real: w.Store.Root()}}}
+	f.listings, _ = lru.New[listingKey, *listing](64) // It fails only for a size below one.
+	return f
+}
+
+func (f *fileSystem) options() *fuse.MountOptions {
+	opts := &fuse.MountOptions{
+		// fusermount3 would take a comma for the start of another option.
+		FsName: strings.NewReplacer(",", "_", `\`, "_").Replace(f.st.URL(f.st.Root())),
+		Name:   strings.TrimPrefix(Type, "fuse."), AllowOther: f.cfg.AllowOther, DirectMountStrict: os.Geteuid() == 0,
+		MaxWrite: maxRead, MaxBackground: 64, MaxStackDepth: 2, DisableXAttrs: true, DisableSplice: true,
+		Logger: slog.NewLogLogger(f.cfg.Log.Handler(), slog.LevelDebug),
+	}
+	if f.cfg.AllowOther {
+		opts.Options = []string{"default_permissions"}
+	}
+	if f.cfg.NoPassthrough || !store.IsLocal(f.st) {
+		opts.DisabledCapabilities = fuse.CAP_PASSTHROUGH
+	}
+	return opts
+}
+
+// widenReadAhead lifts the kernel's 128 KiB for this mount, if we are root.
+func widenReadAhead(point string) {
+	var st unix.Stat_t
+	if unix.Stat(point, &st) == nil {
+		setting := fmt.Sprintf("/sys/class/bdi/%d:%d/read_ahead_kb", unix.Major(st.Dev), unix.Minor(st.Dev))
+		_ = os.WriteFile(setting, fmt.Append(nil, 2*maxRead>>10), 0) // Reads are only slower without it.
+	}
+}
+
+// Point returns the mount point's absolute path.
+func (m *Mount) Point() string { return m.point }
+
+// Passthrough returns nil if the kernel reads large files straight from the store, or else why not.
+func (m *Mount) Passthrough() error { return m.fs.noPassthrough }
+
+// Done is closed once the mount has ended, whoever unmounted it.
+func (m *Mount) Done() <-chan struct{} { return m.done }
+
+// Unmount ends the mount. One that is in use is detached, and its users get errors once this process ends.
+func (m *Mount) Unmount() error {
+	select {
+	case <-m.done:
+		return nil
+	default:
+	}
+	if err := unmount(m.point, false); err != nil {
+		return unmount(m.point, true)
+	}
+	select {
+	case <-m.done:
+	case <-time.After(5 * time.Second): // Another mount namespace still has it.
+	}
+	return nil
+}
+
+func (f *fileSystem) String() string { return Type }
+
+func (f *fileSystem) StatFs(_ <-chan struct{}, _ *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
+	const block = 4096
+	total, free, err := f.st.Space()
+	*out = fuse.StatfsOut{Blocks: total / block, Bfree: free / block, Bavail: free / block, Bsize: block, Frsize: block, NameLen: 255}
+	return f.status(err)
+}

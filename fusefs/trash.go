@@ -1,0 +1,220 @@
+package fusefs
+
+import (
+	"io/fs"
+	"path"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"carbonfs/snapshot"
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/journal"
+)
+
+const countdownName = ".countdown"
+
+// trashPicture is a survey that serves the burst of look-ups which follows a listing.
+type trashPicture struct {
+	*snapshot.Survey
+	// metadata gives the trash its owner and mode, so that who may write there may move.
+	metadata fs.FileInfo
+	until    time.Time
+	exported sync.Map
+}
+
+// trashOf checks the store first if fresh is set.
+func (f *fileSystem) trashOf(tb *table, fresh bool) (*trashPicture, error) {
+	maxAge := whileWatched
+	if fresh {
+		maxAge = 0
+	}
+	t, err := f.picture(tb, maxAge)
+	if err != nil {
+		return nil, err
+	}
+	tb.trashMu.Lock()
+	defer tb.trashMu.Unlock()
+	began := time.Now()
+	if p := tb.trash; !fresh && p != nil && p.Table == t && began.Before(p.until) {
+		return p, nil
+	}
+	metadata, err := f.st.Stat(t.Path(carbon.MetadataDir))
+	if err != nil {
+		return nil, err
+	}
+	p := &trashPicture{Survey: f.w.Survey(t, snapshot.ForDisplay), metadata: metadata}
+	life := max(f.brief/2, 10*time.Since(began))
+	p.until, tb.trash = began.Add(life), p
+	time.AfterFunc(life, func() {
+		tb.trashMu.Lock()
+		defer tb.trashMu.Unlock()
+		if tb.trash == p {
+			tb.trash = nil
+		}
+	})
+	return p, nil
+}
+
+func (f *fileSystem) tableTrashOf(tb *table) (found, error) {
+	metadata, err := f.st.Stat(path.Join(tb.dir, carbon.MetadataDir))
+	if err != nil {
+		return found{}, err
+	}
+	return folderLike(snapshot.TrashName, tableTrash, metadata), nil
+}
+
+func folderLike(name string, k kind, info fs.FileInfo) found {
+	return like(name, k, info).as(syscall.S_IFDIR|uint32(info.Mode().Perm()), 4096)
+}
+
+// countdownLike has no size, like a file in /proc, since it is computed at each open.
+func countdownLike(info fs.FileInfo) found {
+	return like(countdownName, countdown, info).as(syscall.S_IFREG|uint32(info.Mode().Perm())&0o444, 0)
+}
+
+func (p *trashPicture) countdown() found {
+	if p.StatusInfo != nil {
+		return countdownLike(p.StatusInfo)
+	}
+	return countdownLike(p.metadata)
+}
+
+func (p *trashPicture) entry(name string, it *snapshot.Item) found {
+	c := folderLike(name, trashed, p.metadata)
+	c.detail = &detail{key: it.Key, rel: "."}
+	c.setTime(it.Deadline.Truncate(time.Second))
+	return c
+}
+
+func (f *fileSystem) listTrash(n *node) ([]found, error) {
+	p, err := f.trashOf(n.in, true)
+	if err != nil {
+		return nil, err
+	}
+	children := append(make([]found, 0, len(p.Items)+1), p.countdown())
+	for _, it := range p.Items {
+		children = append(children, p.entry(it.Name, it))
+	}
+	return children, nil
+}
+
+// itemNamed returns what a name in a table's trash means to a caller: an item, or a ghost, or neither.
+func (f *fileSystem) itemNamed(trash *node, p *trashPicture, name string, caller *fuse.Caller) (it *snapshot.Item, isGhost bool) {
+	if strings.HasPrefix(name, carbon.SegmentName("")) {
+		it = p.Named(name)
+	}
+	// The mv that made a ghost means that, even if a segment it parked has the very same name.
+	if g, ok := f.ghost(trash, name); ok && (it == nil || g.pid == caller.Pid) {
+		if it = p.Item(g.key); it == nil || (it.Park != nil) != g.parked {
+			return nil, true
+		}
+	}
+	return it, false
+}
+
+func (f *fileSystem) findInTrash(trash *node, name string, caller *fuse.Caller) (found, error) {
+	for _, fresh := range []bool{false, true} {
+		p, err := f.trashOf(trash.in, fresh)
+		if err != nil {
+			return found{}, err
+		}
+		if name == countdownName {
+			return p.countdown(), nil
+		}
+		if it, isGhost := f.itemNamed(trash, p, name, caller); isGhost {
+			return folderLike(name, phantom, p.metadata), nil
+		} else if it != nil {
+			return p.entry(name, it), nil
+		}
+	}
+	return found{}, syscall.ENOENT
+}
+
+// contents has the children of each folder of an entry.
+func (p *trashPicture) contents(key journal.Key) (map[string]map[string]found, error) {
+	if known, ok := p.exported.Load(key); ok {
+		return known.(map[string]map[string]found), nil
+	}
+	it := p.Item(key)
+	if it == nil {
+		return nil, syscall.ENOENT
+	}
+	files, err := p.Exported(it)
+	if err != nil {
+		return nil, err
+	}
+	folders := map[string]map[string]found{".": {}}
+	for rel, file := range files {
+		c := like(path.Base(rel), inside, file.Info)
+		c.kind, c.detail = trashed, &detail{key: key, rel: rel, real: p.Path(file.Path)}
+		for rel != "." {
+			if rel = path.Dir(rel); folders[rel] == nil {
+				folders[rel] = map[string]found{}
+			}
+			folders[rel][c.name] = c
+			c = p.entry(path.Base(rel), it)
+			c.detail.rel = rel
+		}
+	}
+	p.exported.Store(key, folders)
+	return folders, nil
+}
+
+func (f *fileSystem) trashedAt(tb *table, name string, key journal.Key, rel string) (found, error) {
+	p, err := f.trashOf(tb, false)
+	if err != nil {
+		return found{}, err
+	}
+	if it := p.Item(key); it != nil && rel == "." {
+		return p.entry(name, it), nil
+	}
+	folders, err := p.contents(key)
+	if c, ok := folders[path.Dir(rel)][path.Base(rel)]; ok || err != nil {
+		return c, err
+	}
+	return found{}, syscall.ENOENT
+}
+
+func (f *fileSystem) findInEntry(parent *node, name string, caller *fuse.Caller) (found, error) {
+	c, err := f.trashedAt(parent.in, name, parent.detail.key, child(parent.detail.rel, name))
+	if err == nil && !c.isDir() && !f.mayReach(caller, parent.in.dir, c.detail.real) {
+		return found{}, syscall.EACCES
+	}
+	return c, err
+}
+
+func (f *fileSystem) listEntry(n *node, caller *fuse.Caller) ([]found, error) {
+	p, err := f.trashOf(n.in, false)
+	if err != nil {
+		return nil, err
+	}
+	folders, err := p.contents(n.detail.key)
+	var children []found
+	for _, c := range folders[n.detail.rel] {
+		if !c.isDir() && !f.mayReach(caller, n.in.dir, c.detail.real) {
+			return nil, syscall.EACCES
+		}
+		children = append(children, c)
+	}
+	return children, err
+}
+
+func (f *fileSystem) countdownOf(trash *node, caller *fuse.Caller) ([]byte, error) {
+	if trash.kind == tableTrash {
+		p, err := f.trashOf(trash.in, true)
+		if err != nil {
+			return nil, err
+		}
+		return p.CountdownFile(), nil
+	}
+	dir := trash.parent.real()
+	var allowed func(string) bool
+	if f.mustCheck(caller) {
+		allowed = func(name string) bool { return f.mayReach(caller, dir, path.Join(name, countdownName)) }
+	}
+	return f.w.Countdown(f.w.Discover(dir, nil), allowed).File(f.w.Now(), true), nil
+}
