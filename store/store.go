@@ -44,7 +44,8 @@ type Watcher = interface {
 // Sys of every fs.FileInfo is a *syscall.Stat_t, whose Ino tells a file from
 // one that replaced it. A parameter named like is a FileInfo from the same
 // Store: what is created gets its mode, and its owner and group where we may
-// set them. Changes to a folder's entries are durable only after Sync.
+// set them. A file made like a folder gets only its read and write bits.
+// Changes to a folder's entries are durable only after Sync.
 type Store interface {
 	io.Closer
 

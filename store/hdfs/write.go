@@ -11,7 +11,11 @@ import (
 
 // Create implements store.Store.
 func (s *Store) Create(name string, data []byte, like fs.FileInfo) error {
-	return s.create(name, data, like.Mode().Perm(), like)
+	mode := like.Mode().Perm()
+	if like.IsDir() {
+		mode &= 0o666
+	}
+	return s.create(name, data, mode, like)
 }
 
 func (s *Store) create(name string, data []byte, mode fs.FileMode, like fs.FileInfo) error {

@@ -58,7 +58,7 @@ func (s *Store) createLockFile(name string, like fs.FileInfo) error {
 		return err
 	}
 	defer closeFD(fd)
-	sameOwner, err := imitate(fd, like)
+	sameOwner, err := imitate(fd, false, like)
 	if err != nil {
 		return err
 	}

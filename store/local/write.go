@@ -10,7 +10,7 @@ import (
 
 // imitate gives fd the mode, owner and group of like, as far as we may, and
 // reports whether the owner is now the same.
-func imitate(fd int, like fs.FileInfo) (sameOwner bool, err error) {
+func imitate(fd int, isDir bool, like fs.FileInfo) (sameOwner bool, err error) {
 	st := like.Sys().(*syscall.Stat_t)
 	sameOwner = unix.Fchown(fd, int(st.Uid), int(st.Gid)) == nil
 	if !sameOwner {
@@ -18,8 +18,11 @@ func imitate(fd int, like fs.FileInfo) (sameOwner bool, err error) {
 		_ = unix.Fchown(fd, -1, int(st.Gid))
 	}
 	mode := st.Mode & 0o777
-	if like.IsDir() {
+	switch {
+	case like.IsDir() && isDir:
 		mode = st.Mode & 0o3777
+	case like.IsDir():
+		mode &= 0o666
 	}
 	return sameOwner, unix.Fchmod(fd, mode)
 }
@@ -42,7 +45,7 @@ func (s *Store) Create(name string, data []byte, like fs.FileInfo) error {
 		return failed("create", name, err)
 	}
 	defer closeFD(fd)
-	if _, err := imitate(fd, like); err != nil {
+	if _, err := imitate(fd, false, like); err != nil {
 		return failed("chmod", name, err)
 	}
 	return failed("write", name, writeAndSync(fd, data))
@@ -73,7 +76,7 @@ func (s *Store) Mkdir(name string, like fs.FileInfo) error {
 			return err
 		}
 		defer closeFD(fd)
-		_, err = imitate(fd, like)
+		_, err = imitate(fd, true, like)
 		return err
 	}))
 }

@@ -390,6 +390,11 @@ func (c subject) createAndMkdir() {
 	if got, dir := c.stat(file).Mode(), c.stat(folder).Mode(); got != 0o662 || dir != fs.ModeDir|0o772 {
 		c.Errorf("modes %v and %v, want 0662 and 0772 whatever the umask", got, dir)
 	}
+	must(c, c.s.Create(c.at("like-a-folder"), nil, c.stat(folder)))
+	must(c, c.s.Create(c.at("like-a-file"), nil, withMode{c.stat(file), 0o751}))
+	if got, other := c.stat(c.at("like-a-folder")).Mode(), c.stat(c.at("like-a-file")).Mode(); got != 0o662 || other != 0o751 {
+		c.Errorf("modes %v and %v, want 0662 and 0751", got, other)
+	}
 	for _, name := range []string{file, folder} {
 		c.fails("Create "+name, c.s.Create(name, []byte("second"), c.root), fs.ErrExist)
 		c.fails("Mkdir "+name, c.s.Mkdir(name, c.root), fs.ErrExist)
