@@ -1,0 +1,89 @@
+package main_test
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"carbonfs/store/storetest"
+)
+
+func benchQuietTables(tables int) storetest.Synthetic {
+	return storetest.Synthetic{Tables: tables, Live: 2, Linked: true}
+}
+
+func BenchmarkMountReady(b *testing.B) {
+	// "The same time" allows for the noise of a ratio near 1.
+	const same = 1.2
+	ready := func(tables int) func() time.Duration {
+		root := benchStore(b, benchQuietTables(tables))
+		return func() time.Duration {
+			m := benchMount(b, root)
+			defer m.unmount()
+			return m.ready
+		}
+	}
+	many := benchSize(10_000)
+	benchCompare("Mount ready, "+benchCount(many)+" tables", "The same with 10 tables", same, 15, ready(many), ready(10))
+}
+
+func BenchmarkQuietTables(b *testing.B) {
+	// The window is the default --sweep, so it has one sweep in it.
+	tables, window := benchSize(10_000), time.Duration(benchSize(60))*time.Second
+	m := benchMount(b, benchStore(b, benchQuietTables(tables)), "--sweep", window.String()).settle(b)
+	before := m.cpu(b)
+	time.Sleep(window)
+	share := 100 * float64(m.cpu(b)-before) / float64(window)
+	benchRow(fmt.Sprintf("%s quiet tables, over %.0f s", benchCount(tables), window.Seconds()), "", "< 1% of a core", fmt.Sprintf("%.2f%%", share), share < 1)
+}
+
+// The calls are counted on their way to a real namenode. The window is long
+// enough for what the reaper does only every tenth sweep.
+func BenchmarkQuietTablesOnHDFS(b *testing.B) {
+	const sweeps, sweep = 20, time.Second
+	tables := benchSize(100)
+	s := hdfsUpload(b, storetest.StartCluster(b, storetest.PlainHDFS), benchStore(b, benchQuietTables(tables)))
+	requests := s.overhear()
+	s.mount("--sweep", sweep.String())
+	aboutTables := func(sent string) int {
+		return strings.Count(sent, s.root+"/"+strings.TrimSuffix(storetest.SyntheticTable(0), "0"))
+	}
+	// The window starts after the first passes, and between two sweeps.
+	time.Sleep(3 * sweep)
+	benchAwait(b, "a pause between sweeps", func() bool {
+		time.Sleep(sweep / 5)
+		return aboutTables(requests.take()) == 0
+	})
+	time.Sleep(sweeps * sweep)
+	sent := requests.take()
+	calls, all := aboutTables(sent), strings.Count(sent, "hdfs.protocol.ClientProtocol")
+	if calls == 0 || all < calls {
+		b.Fatalf("counted %d calls, %d of them about tables", all, calls)
+	}
+	benchRow(fmt.Sprintf("%s quiet tables on HDFS, over %d sweeps", benchCount(tables), sweeps), "", "≤ 1 namenode call a table per sweep",
+		fmt.Sprintf("%.2f (and %.0f per sweep for the store)", float64(calls)/float64(tables*sweeps), float64(all-calls)/sweeps), calls <= tables*sweeps)
+}
+
+func BenchmarkMillionSegments(b *testing.B) {
+	const segments = 1000
+	tables := benchSize(1000)
+	m := benchMount(b, benchStore(b, storetest.Synthetic{Tables: tables, Live: segments, DataFiles: 1, Linked: true}))
+	var found int
+	took := benchTime(func() { found = len(benchRun(b, "find", m.dir, "-name", "*.carbondata", "-printf", ".")) })
+	if found != tables*segments {
+		b.Fatalf("the walk found %d of %d data files", found, tables*segments)
+	}
+	status, err := os.ReadFile("/proc/" + strconv.Itoa(m.pid) + "/status")
+	benchMust(b, err)
+	_, status, _ = bytes.Cut(status, []byte("VmHWM:"))
+	var kibibytes int
+	_, err = fmt.Sscan(string(status), &kibibytes)
+	benchMust(b, err)
+	peak := kibibytes << 10
+	benchRow(fmt.Sprintf("Peak memory in a full walk of %s segments in %s tables", benchCount(found), benchCount(tables)), "", "< 500 MB",
+		fmt.Sprintf("%d MB (the walk took %.0f s)", peak/1e6, took.Seconds()), peak < 500e6)
+}
