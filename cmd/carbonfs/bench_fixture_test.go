@@ -148,10 +148,10 @@ func (m *benchMounted) cpu(b *testing.B) time.Duration {
 	if stat == nil {
 		b.Fatal("the mount's process has ended")
 	}
-	var user, system time.Duration
+	var user, system int
 	_, err := fmt.Sscan(stat[11]+" "+stat[12], &user, &system)
 	benchMust(b, err)
-	return (user + system) * tick
+	return time.Duration(user+system) * tick
 }
 
 // settle waits for the end of the first look over the store.

@@ -52,12 +52,15 @@ func BenchmarkQuietTablesOnHDFS(b *testing.B) {
 	aboutTables := func(sent string) int {
 		return strings.Count(sent, s.root+"/"+strings.TrimSuffix(storetest.SyntheticTable(0), "0"))
 	}
-	// The window starts after the first passes, and between two sweeps.
+	// The window opens after the first passes, shortly before a sweep, since sweeps drift later.
 	time.Sleep(3 * sweep)
 	benchAwait(b, "a pause between sweeps", func() bool {
 		time.Sleep(sweep / 5)
 		return aboutTables(requests.take()) == 0
 	})
+	benchAwait(b, "a sweep", func() bool { return aboutTables(requests.take()) > 0 })
+	time.Sleep(sweep * 4 / 5)
+	requests.take()
 	time.Sleep(sweeps * sweep)
 	sent := requests.take()
 	calls, all := aboutTables(sent), strings.Count(sent, "hdfs.protocol.ClientProtocol")

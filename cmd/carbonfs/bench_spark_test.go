@@ -14,7 +14,7 @@ import (
 // reads one from the store and the other through the mount.
 func BenchmarkSparkQuery(b *testing.B) {
 	const loads, warmUps = 4, 8
-	rows := benchSize(1_000_000)
+	rows := benchSize(500_000)
 	root, _ := benchDir(b)
 	sql := func(engine *storetest.Engine, format string, args ...any) storetest.Answer {
 		answer, err := engine.Query(fmt.Sprintf(format, args...))
