@@ -35,6 +35,16 @@ func (f *fileSystem) mayReach(caller *fuse.Caller, base, name string) bool {
 	return true
 }
 
+// mayFind reports whether a caller could list its way from base to name, and read that if it exists.
+func (f *fileSystem) mayFind(caller *fuse.Caller, base, name string) bool {
+	for want := fs.FileMode(unix.R_OK); len(name) > len(base); name, want = path.Dir(name), unix.R_OK|unix.X_OK {
+		if info, err := f.st.Stat(name); !store.IsMissing(err) && (err != nil || !permits(caller, info, want)) {
+			return false
+		}
+	}
+	return true
+}
+
 func permits(caller *fuse.Caller, info fs.FileInfo, want fs.FileMode) bool {
 	switch st := store.Sys(info); {
 	case caller.Uid == st.Uid:

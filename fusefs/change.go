@@ -53,6 +53,10 @@ func (f *fileSystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, oldName, newNa
 	f.haunt(to, newName, m.caller)
 	// The kernel now moves its own entry to the new name, where the store has no such thing.
 	f.mu.Lock()
+	// A query may still be reading in a segment's folder.
+	if n := from.children[oldName]; n != nil && n.kind != inside {
+		n.moved = true
+	}
 	from.children[oldName].detach()
 	to.children[newName].detach()
 	f.mu.Unlock()

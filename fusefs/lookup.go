@@ -150,6 +150,9 @@ func (f *fileSystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.At
 		return f.status(err)
 	}
 	c, err := f.attributes(n, &in.Caller)
+	if errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errUnreadable) {
+		err = syscall.ESTALE // Its name may have passed to something else.
+	}
 	if err != nil {
 		return f.status(err)
 	}

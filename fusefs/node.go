@@ -49,8 +49,10 @@ type node struct {
 
 	// The rest is guarded by fileSystem.mu.
 	settled, growing bool
-	lookups          uint64
-	children         map[string]*node
+	// moved is set once a rename has left the kernel with this node under a name that is not its own.
+	moved    bool
+	lookups  uint64
+	children map[string]*node
 	// table is set on a folder while it is a table.
 	table *table
 	// stamp is that of the snapshot from which the kernel has what it caches for long.
@@ -124,10 +126,11 @@ func (n *node) matches(c *found, in *table) bool {
 		(n.detail == c.detail || n.detail != nil && c.detail != nil && *n.detail == *c.detail)
 }
 
+// node fails with ESTALE, which has the kernel look the whole path up again.
 func (f *fileSystem) node(id uint64) (*node, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if n := f.nodes[id]; n != nil {
+	if n := f.nodes[id]; n != nil && !n.moved {
 		return n, nil
 	}
 	return nil, syscall.ESTALE

@@ -214,7 +214,7 @@ func (f *fileSystem) countdownOf(trash *node, caller *fuse.Caller) ([]byte, erro
 	dir := trash.parent.real()
 	var allowed func(string) bool
 	if f.mustCheck(caller) {
-		allowed = func(name string) bool { return f.mayReach(caller, dir, path.Join(name, countdownName)) }
+		allowed = func(name string) bool { return f.mayFind(caller, dir, name) }
 	}
 	return f.w.Countdown(f.w.Discover(dir, nil), allowed).File(f.w.Now(), true), nil
 }

@@ -128,6 +128,7 @@ func (p *plan) forget(present []*snapshot.Item, knowsLeaks, knowsOrphans bool) {
 			// A process with a shorter retention may already count it as dead.
 		default:
 			p.put(journal.Note{Key: note.Key})
+			p.timed = p.timed || note.Hold != nil
 		}
 	}
 }

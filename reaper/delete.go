@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path"
 	"slices"
 	"sync"
@@ -13,6 +14,7 @@ import (
 	"carbonfs/snapshot"
 	"carbonfs/snapshot/carbon"
 	"carbonfs/snapshot/journal"
+	"carbonfs/store"
 )
 
 // The table and the lease are checked again after this many files or this long.
@@ -81,7 +83,7 @@ func (r *Reaper) deleteClaimed(ctx context.Context, t *snapshot.Table, claims []
 	for i, note := range claims {
 		if results[i] == nil {
 			gone = append(gone, note)
-			addSurvivingParents(touched, note.Claim.Files)
+			addParents(touched, note.Claim.Files)
 		} else if !errors.Is(results[i], errVoid) {
 			errs = append(errs, fmt.Errorf("%s: %s stays claimed until its files can be deleted: %w", t.Name, describe(note.Key), results[i]))
 		}
@@ -95,13 +97,11 @@ func (r *Reaper) deleteClaimed(ctx context.Context, t *snapshot.Table, claims []
 	return gone, errs
 }
 
-// addSurvivingParents adds the folders that a deletion changed. A segment's own
-// folder is left out: syncing its removal covers what was in it.
-func addSurvivingParents(touched map[string]bool, files journal.Files) {
+// addParents adds the folders that a deletion changed. A segment's own folder
+// counts too, since an unknown file may have kept it.
+func addParents(touched map[string]bool, files journal.Files) {
 	for _, name := range slices.Concat(files.Paths, files.Dirs) {
-		if dir := path.Dir(name); path.Dir(dir) != carbon.FactDir {
-			touched[dir] = true
-		}
+		touched[path.Dir(name)] = true
 	}
 }
 
@@ -110,8 +110,8 @@ func (r *Reaper) deleteClaim(ctx context.Context, g *guard, note journal.Note, w
 	// Data goes before the indexes that name it, and those before the .segment file.
 	var phases [3][]string
 	for _, name := range claim.Paths {
-		if path.IsAbs(name) && claim.Table != r.st.URL(g.dir) && !r.w.AllowsLocation(name) {
-			return fmt.Errorf("%s was claimed for %s, of which this table may be a copy; if it has only moved, pass --allow-location", name, claim.Table)
+		if path.IsAbs(name) && !r.w.AllowsLocation(name) && !r.isOwnClaim(g.dir, claim) {
+			return fmt.Errorf("%s is outside the table, and was claimed for %s; unless this table is a copy of that, pass --allow-location", name, claim.Table)
 		}
 		switch carbon.ParseName(path.Base(name)).Kind {
 		case carbon.Index:
@@ -156,6 +156,13 @@ func (r *Reaper) deleteClaim(ctx context.Context, g *guard, note journal.Note, w
 		}
 	}
 	return nil
+}
+
+// isOwnClaim reports whether a claim can be trusted to lead outside its table:
+// it was made for this very table, in a journal that no lesser account owns.
+func (r *Reaper) isOwnClaim(dir string, claim *journal.Claim) bool {
+	info, err := r.st.Stat(path.Join(dir, journal.Path))
+	return err == nil && claim.Table == r.st.URL(dir) && store.IsLocal(r.st) && int(store.Sys(info).Uid) == os.Geteuid()
 }
 
 // deleteEach calls remove for every name, within the bounds on rate and parallelism.

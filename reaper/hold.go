@@ -101,7 +101,7 @@ func (p *plan) release(key journal.Key, all []journal.Key) error {
 			status = carbon.Compacted
 		}
 		stored := p.Entry(key)
-		p.edits[stored], note.Mark = stored.Retired(status, p.Now.UnixMilli()), nil
+		p.edits[stored], note.Mark, p.timed = stored.Retired(status, p.Now.UnixMilli()), nil, true
 	}
 	note.Hold = nil
 	p.put(note)
@@ -169,6 +169,8 @@ func (p *plan) markAll(s *snapshot.Survey, unmark bool) {
 			continue
 		}
 		until, note := s.MarkUntil(it), p.note(it.Key)
+		// A release may have died between a table and its index. No process wants that mark.
+		unmark := unmark || it.Hold == nil && note.Mark != nil && note.Mark.Until > s.Now.AddDate(50, 0, 0).UnixMilli()
 		// A hold without end is marked a century on, and that date need not move.
 		enough := until
 		if it.Endless() {
@@ -188,7 +190,7 @@ func (p *plan) markAll(s *snapshot.Survey, unmark bool) {
 			p.edits[stored] = stored.Marked(note.Mark.Until)
 			p.step(actionMark, it.Key.ID, "against the engines' cleanup")
 			if it.Unseen {
-				note.Seen = it.Since.UTC()
+				note.Seen, p.timed = it.Since.UTC(), true
 			}
 		}
 		p.put(note)

@@ -30,7 +30,7 @@ func (p *plan) park(stored *carbon.Entry, sources []journal.Source, twin *journa
 		}
 	}
 	key := journal.KeyOf(stored)
-	p.edits[stored] = nil
+	p.edits[stored], p.timed = nil, true
 	p.put(journal.Note{Key: key, Hold: p.note(key).Hold, Park: &journal.Park{
 		Files: files, Entry: stored.Revived().JSON(), At: p.Now.UTC(), Order: order + 1, Sources: sources, Twin: twin,
 	}})

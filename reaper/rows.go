@@ -175,13 +175,13 @@ func (p *plan) revive(it *snapshot.Item) {
 }
 
 func (p *plan) merge(e *carbon.Entry, into string, follows *journal.Key) {
-	p.edits[e] = e.Merged(into, p.Now.UnixMilli())
+	p.edits[e], p.timed = e.Merged(into, p.Now.UnixMilli()), true
 	p.put(journal.Note{Key: journal.KeyOf(e), Follows: follows})
 	p.step(actionMerge, e.ID, "into "+into).Bytes = e.Size
 }
 
 func (p *plan) delete(e *carbon.Entry, follows *journal.Key) {
-	p.edits[e] = e.Retired(carbon.MarkedForDelete, p.Now.UnixMilli())
+	p.edits[e], p.timed = e.Retired(carbon.MarkedForDelete, p.Now.UnixMilli()), true
 	p.put(journal.Note{Key: journal.KeyOf(e), Follows: follows})
 	p.step(ActionDelete, e.ID, "").Bytes = e.Size
 }

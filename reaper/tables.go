@@ -26,7 +26,7 @@ func (r *Reaper) DeleteTable(ctx context.Context, req Request, dir string) ([]St
 		return nil, err
 	}
 	s, folder := family[0], path.Dir(dir)
-	steps := []Step{{Table: s.Name, Action: ActionDelete, Detail: "the table", Bytes: s.Usage().Live, SQL: dropSQL(dir)}}
+	steps := []Step{{Table: s.Name, Action: ActionDelete, Detail: "the table", Bytes: s.Usage().Live, SQL: dropSQL(family)}}
 	for _, index := range family[1:] {
 		steps = append(steps, Step{Table: index.Name, Action: ActionDelete, Detail: "with its parent", Bytes: index.Usage().Live})
 	}
@@ -55,7 +55,7 @@ func (r *Reaper) DeleteTable(ctx context.Context, req Request, dir string) ([]St
 		err = cmp.Or(held.check(), folderLock.Check())
 	}
 	if err == nil {
-		err = r.st.Move(dir, d.Dir)
+		err = r.moveTable(dir, d.Dir)
 	}
 	if err != nil {
 		return nil, within(s, err)
@@ -65,6 +65,17 @@ func (r *Reaper) DeleteTable(ctx context.Context, req Request, dir string) ([]St
 	}
 	r.logEvent(req, d.Dir, ActionDelete, "the table")
 	return steps, r.done(req, folder, steps)
+}
+
+// moveTable is the commit of a table's deletion or recall.
+func (r *Reaper) moveTable(from, to string) error {
+	if err := r.st.Move(from, to); err != nil {
+		return err
+	}
+	if err := r.sync(path.Dir(to), path.Dir(from)); err != nil {
+		return fmt.Errorf("the table has moved, but a power cut could take that back: %w", err)
+	}
+	return nil
 }
 
 // deletableFamily returns a table and then its indexes, if nothing keeps them from the trash.
@@ -112,7 +123,10 @@ func (r *Reaper) prepareHome(req Request, family []*snapshot.Survey, like fs.Fil
 	if err := store.MkdirAll(r.st, d.Folder, path.Dir(d.Dir), like); err != nil {
 		return nil, err
 	}
-	return d, r.writeManifest(d, like)
+	if err := r.writeManifest(d, like); err != nil {
+		return nil, err
+	}
+	return d, r.checkClock(path.Join(d.Home, journal.ManifestFile))
 }
 
 func (r *Reaper) writeManifest(d *snapshot.DeletedTable, like fs.FileInfo) error {
@@ -198,7 +212,7 @@ func (r *Reaper) RecallTable(ctx context.Context, req Request, deleted *snapshot
 		if err := r.chooseNames(d, target); err != nil {
 			return nil, fmt.Errorf("%s cannot be recalled: %w", name, err)
 		}
-		steps := []Step{{Table: r.w.Name(target), Action: ActionRecall, Detail: "the table " + d.Name, SQL: refreshSQL(target, d.Manifest.Indexes)}}
+		steps := []Step{{Table: r.w.Name(target), Action: ActionRecall, Detail: "the table " + d.Name, SQL: refreshSQL(target, d.Manifest.Indexes, target != path.Join(d.Folder, d.Manifest.Table))}}
 		if req.DryRun {
 			return steps, nil
 		}
@@ -209,7 +223,7 @@ func (r *Reaper) RecallTable(ctx context.Context, req Request, deleted *snapshot
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 		r.logEvent(req, d.Dir, ActionRecall, "the table, as "+r.w.Name(target))
-		if err := r.st.Move(d.Dir, target); err != nil {
+		if err := r.moveTable(d.Dir, target); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 		if err := r.vacate(d); err != nil {

@@ -117,12 +117,12 @@ type Countdown struct {
 	Notes, Problems []error
 }
 
-// Countdown reads the trash of all that was found. It skips folders for which
-// allowed, if not nil, is false.
-func (w *Warehouse) Countdown(found Inventory, allowed func(dir string) bool) Countdown {
+// Countdown reads the trash of all that was found. It skips the tables whose
+// tablestatus, and the folders whose deleted tables, allowed (if not nil) denies.
+func (w *Warehouse) Countdown(found Inventory, allowed func(name string) bool) Countdown {
 	parts := make([]Countdown, len(found.Tables))
 	Each(len(parts), parallelReads, func(i int) {
-		if allowed != nil && !allowed(path.Join(found.Tables[i], carbon.MetadataDir)) {
+		if allowed != nil && !allowed(path.Join(found.Tables[i], carbon.StatusFile)) {
 			return
 		}
 		if t, err := w.Fresh(found.Tables[i]); err == nil { // Otherwise it was just dropped.
@@ -137,7 +137,7 @@ func (w *Warehouse) Countdown(found Inventory, allowed func(dir string) bool) Co
 		all.Rows, all.Notes, all.Problems = append(all.Rows, part.Rows...), append(all.Notes, part.Notes...), append(all.Problems, part.Problems...)
 	}
 	for _, folder := range found.Folders {
-		if allowed != nil && !allowed(folder) {
+		if allowed != nil && !allowed(path.Join(folder, journal.DeletedDir)) {
 			continue
 		}
 		deleted, err := w.Deleted(folder, ForDisplay)

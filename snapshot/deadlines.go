@@ -131,7 +131,7 @@ func (s *Survey) spareNewest() {
 			spared[c] = true
 		}
 		// A store that failed to answer has not shown the item to be past recall.
-		it.Kept = !errors.Is(err, ErrUnsafe)
+		it.Kept = it.Kept || !errors.Is(err, ErrUnsafe)
 	}
 }
 

@@ -22,16 +22,16 @@ type sibling struct {
 	schema *carbon.Schema
 }
 
-// siblings finds the tables beside this one that may be its parent or its
+// siblings finds the tables beside one that may be its parent or its
 // indexes. Only shared column ids link them; the metastore has the list.
-func (s *Survey) siblings(maxAge time.Duration) ([]sibling, error) {
-	db := path.Dir(s.Dir)
-	return reuse(s.w, "siblings of "+db, maxAge, func() ([]sibling, error) {
-		infos, err := s.w.Store.List(db)
+func (w *Warehouse) siblings(dir string, maxAge time.Duration) ([]sibling, error) {
+	db := path.Dir(dir)
+	return reuse(w, "siblings of "+db, maxAge, func() ([]sibling, error) {
+		infos, err := w.Store.List(db)
 		schemas, errs := make([]*carbon.Schema, len(infos)), make([]error, len(infos))
 		Each(len(infos), parallelReads, func(i int) {
 			if maySearch(infos[i]) {
-				schemas[i], errs[i] = s.w.schema(path.Join(db, infos[i].Name()))
+				schemas[i], errs[i] = w.schema(path.Join(db, infos[i].Name()))
 			}
 		})
 		var found []sibling
@@ -46,6 +46,21 @@ func (s *Survey) siblings(maxAge time.Duration) ([]sibling, error) {
 		}
 		return found, err
 	})
+}
+
+// IndexesOf returns those secondary indexes of a table that are in the store and can be found.
+func (w *Warehouse) IndexesOf(dir string) (indexes []string) {
+	schema, _ := w.schema(dir) // Whatever is done to the table reports that.
+	if schema == nil || !schema.HasIndex || dir == w.Store.Root() {
+		return nil
+	}
+	siblings, _ := w.siblings(dir, familyMaxAge)
+	for _, other := range siblings {
+		if other.schema.Indexes(schema) {
+			indexes = append(indexes, other.dir)
+		}
+	}
+	return indexes
 }
 
 // Parent returns the folder of the table that this index belongs to, or "" if it is gone.
@@ -63,7 +78,7 @@ func (w *Warehouse) stillIndexed(parent string, index *carbon.Schema) bool {
 }
 
 func (s *Survey) parentAmong(maxAge time.Duration) (string, error) {
-	siblings, err := s.siblings(maxAge)
+	siblings, err := s.w.siblings(s.Dir, maxAge)
 	parent := ""
 	for _, other := range siblings {
 		if !s.Schema.Indexes(other.schema) {
@@ -128,7 +143,7 @@ func (s *Survey) Indexes() ([]*Survey, error) {
 		if s.purpose == ForChange {
 			maxAge = 0
 		}
-		siblings, err := s.siblings(maxAge)
+		siblings, err := s.w.siblings(s.Dir, maxAge)
 		if err != nil {
 			return nil, err
 		}

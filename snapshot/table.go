@@ -129,7 +129,9 @@ func (t *Table) checkEntry(e *carbon.Entry) error {
 		return fmt.Errorf("gives segment %s the unfamiliar status %q; correct it, or upgrade carbonfs", e.ID, e.Status)
 	case e.SegmentFile != "" && !carbon.IsBaseName(e.SegmentFile):
 		return fmt.Errorf("gives segment %s the segmentFile %q, which is not a plain file name; correct it", e.ID, e.SegmentFile)
-	case e.Status.Live() && e.MergedInto != "":
+	case e.Status.Live() && e.HasMergedKey && e.MergedInto == "":
+		return fmt.Errorf("gives live segment %s an empty mergedLoadName, so engines read it wrongly; remove that key", e.ID)
+	case e.Status.Live() && e.HasMergedKey:
 		return fmt.Errorf("says that segment %s is live and also merged into %s, so engines read it wrongly; set it back to Compacted, then recall it", e.ID, e.MergedInto)
 	}
 	return nil

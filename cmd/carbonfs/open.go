@@ -162,7 +162,18 @@ func (o *opened) dirs() ([]string, error) {
 			dirs = append(dirs, dir)
 		}
 	}
+	if o.Command.Name == "reap" {
+		dirs = o.withIndexes(dirs)
+	}
 	return dirs, errors.Join(errs...)
+}
+
+// withIndexes adds the secondary indexes of tables, which are cleaned with them.
+func (o *opened) withIndexes(dirs []string) []string {
+	for _, dir := range slices.Clone(dirs) {
+		dirs = append(dirs, o.w.IndexesOf(dir)...)
+	}
+	return dirs
 }
 
 // inventory finds all that the arguments after STORE name. A bad name is among its errors.

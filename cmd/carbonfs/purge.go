@@ -82,7 +82,7 @@ func choosePurges(o *opened) (purges, error) {
 		}
 		return chosen, err
 	default:
-		found.Tables = []string{dir}
+		found.Tables = o.withIndexes([]string{dir})
 	}
 	age, errs := durationOf(o.Context, "older-than"), found.Errors
 	var mu sync.Mutex

@@ -95,6 +95,8 @@ type Entry struct {
 	Size      int64
 
 	Invisible bool
+	// HasMergedKey is set even if MergedInto is empty, which engines tell from its absence.
+	HasMergedKey bool
 	// Streamed is true of the row format that streaming writes.
 	Streamed bool
 	// Foreign is true of added Parquet or ORC files.
@@ -131,6 +133,7 @@ func (e *Entry) parse(object gjson.Result) (err error) {
 			case known == key.Str:
 				seen |= 1 << i
 				e.set(known, scalar(value))
+				e.HasMergedKey = e.HasMergedKey || known == keyMerged && value.Type != gjson.Null
 			case strings.EqualFold(known, key.Str):
 				err = fmt.Errorf("engines ignore its key %q, which must be spelled %s", key.Str, known)
 			default:

@@ -13,7 +13,10 @@ const Day = 24 * time.Hour
 
 const maxDuration = 100 * 365 * Day
 
-var days = regexp.MustCompile(`^(\d+(?:\.\d+)?)d(.*)$`)
+var (
+	days        = regexp.MustCompile(`^(\d+(?:\.\d+)?)d(.*)$`)
+	splitNumber = regexp.MustCompile(`[\d.][\s\pZ]+[\d.]`)
+)
 
 // ParseDuration reads a duration such as 90m, 7d or 1d12h, of up to a century.
 func ParseDuration(text string) (time.Duration, error) {
@@ -27,7 +30,7 @@ func ParseDuration(text string) (time.Duration, error) {
 		}
 	}
 	d, err := time.ParseDuration(rest)
-	if err != nil || d < 0 {
+	if err != nil || d < 0 || splitNumber.MatchString(text) {
 		return 0, fmt.Errorf("%q is not a duration such as 90m, 12h or 7d", text)
 	}
 	if count*float64(Day)+float64(d) > float64(maxDuration) {

@@ -54,7 +54,7 @@ func (r Record) Line() []byte {
 	}
 	line, err := json.Marshal(r)
 	if err != nil {
-		panic(err) // Only a time past the year 9999 cannot be encoded, and callers refuse those.
+		panic(err) // Only a time out of range cannot be encoded, and none gets in.
 	}
 	return append(line, '\n')
 }
@@ -120,6 +120,9 @@ func Parse(data []byte, staged func(name string) bool) (*Journal, error) {
 func (r Record) check() error {
 	if r.Staged != "" && (!strings.HasPrefix(r.Staged, StagedPrefix) || !carbon.IsBaseName(r.Staged)) {
 		return fmt.Errorf("%q is not the name of a staged file", r.Staged)
+	}
+	if slices.ContainsFunc(r.Events, func(e Event) bool { return !encodable(e.At) }) {
+		return errBadTime
 	}
 	for _, n := range r.Notes {
 		if err := n.check(); err != nil {

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"path"
 	"strconv"
@@ -131,10 +132,21 @@ type Source struct {
 	Rows        int64  `json:"rows"`
 }
 
+var errBadTime = errors.New("a time is out of range")
+
+// encodable is false of the few times that can be read but not written again.
+func encodable(at time.Time) bool {
+	_, offset := at.Zone()
+	return at.Year() >= 0 && at.Year() <= 9999 && offset > -24*3600 && offset < 24*3600
+}
+
 // check keeps a damaged or forged note from leading a change out of the table.
 func (n Note) check() error {
 	if n.Kind == Segment && !carbon.IsID(n.ID) || n.Kind != Segment && (n.Park != nil || n.Mark != nil) {
 		return fmt.Errorf("%q is not a segment id", n.ID)
+	}
+	if !encodable(n.Seen) || n.Hold != nil && !encodable(n.Hold.Until) || n.Claim != nil && !encodable(n.Claim.Deadline) || n.Park != nil && !encodable(n.Park.At) {
+		return errBadTime
 	}
 	if n.Mark != nil {
 		if _, err := carbon.ParseEntry(n.Mark.Entry); err != nil {

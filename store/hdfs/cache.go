@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	chunkSize = 512 << 10
+	chunkSize = 128 << 10
 	// chunkOverhead is about what a chunk takes beyond its bytes.
 	chunkOverhead = 512
 	maxReadAhead  = 4 << 20
