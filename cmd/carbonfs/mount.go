@@ -137,7 +137,7 @@ func (o *opened) announce(point string, greet func(string)) {
 		return
 	}
 	// The launcher waits only for a store that is quickly looked over.
-	quick, _ := within(small, 15*time.Millisecond)
+	quick, _ := within(small, 2*time.Millisecond)
 	if !quick {
 		say(out, "The log will say how much is to be deleted, and from when.")
 	} else if text, ok := within(outlook, time.Second); ok {

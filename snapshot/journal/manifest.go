@@ -49,7 +49,8 @@ func ParseManifest(data []byte) (*Manifest, error) {
 	if m.Version > version {
 		return nil, fmt.Errorf("it has version %d, from a newer carbonfs than this one", m.Version)
 	}
-	sound := m.Version >= 1 && carbon.IsBaseName(m.Table) && !m.At.IsZero() && !m.Deadline.IsZero()
+	sound := m.Version >= 1 && carbon.IsBaseName(m.Table) && !m.At.IsZero() && !m.Deadline.IsZero() &&
+		encodable(m.At) && encodable(m.Deadline) && (m.Hold == nil || encodable(m.Hold.Until))
 	for _, index := range m.Indexes {
 		sound = sound && carbon.IsBaseName(index.Name) && (index.As == "" || carbon.IsBaseName(index.As))
 	}
