@@ -27,7 +27,8 @@ var (
 	crashUpdate = flag.Bool("crash.update", false, "rewrite the golden traces")
 )
 
-// A quick run cuts the power at every write, and tries one in this many of the other failures.
+// A quick run cuts the power at every write, fails each for good on the plain
+// layout, and tries one in this many of the other failures.
 const crashSampled = 32
 
 // crashChange is a change that is to be interrupted.
@@ -438,7 +439,7 @@ func TestCrashAtEveryPoint(t *testing.T) {
 					hash := fnv.New64a()
 					_, _ = fmt.Fprint(hash, t.Name(), p) // A hash takes all that is written.
 					random := rand.New(rand.NewPCG(*crashSeed, hash.Sum64()))
-					always := p.fault == storetest.Fault{Crash: true} && p.after.name == crashPowerLoss.name
+					always := p.fault.Crash && p.after.name == crashPowerLoss.name || p.fault.ForGood && p.call.Mutates() && layout.name == "plain"
 					if random.IntN(crashSampled) != 0 && !always && !crashSoak {
 						continue
 					}
