@@ -55,7 +55,8 @@ func explain(err error) error {
 	if wrapped, ok := err.(*fs.PathError); ok { //nolint:errorlint // Only the library's own layer comes off.
 		err = wrapped.Err
 	}
-	switch err { //nolint:errorlint // The library returns these bare, for what the namenode said.
+	//nolint:errorlint // The library returns these bare, for what the namenode said.
+	switch err {
 	case fs.ErrNotExist:
 		return syscall.ENOENT
 	case fs.ErrExist:
