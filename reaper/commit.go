@@ -179,6 +179,12 @@ func (w *writer) replace(staged, name string) error {
 	if err := w.held.check(); err != nil {
 		return err
 	}
+	if name == carbon.StatusFile {
+		// A JVM loses its lock when any of its threads closes the lock file.
+		if err := w.s.Unchanged(); err != nil {
+			return err
+		}
+	}
 	if err := w.r.st.Replace(staged, w.s.Path(name)); err != nil {
 		return err
 	}
@@ -247,10 +253,6 @@ func (r *Reaper) commit(req Request, held *heldLocks, p *plan) error {
 		return err
 	}
 	if err := w.appendLine(p.line); err != nil {
-		return err
-	}
-	// A JVM loses its lock when any of its threads closes the lock file.
-	if err := p.Unchanged(); err != nil {
 		return err
 	}
 	return w.replace(staged, carbon.StatusFile)

@@ -160,7 +160,7 @@ func (r *Reaper) markIndex(ctx context.Context, req Request, dir string, unmark 
 }
 
 // markAll disguises from the engines' cleanup each entry that s says is held
-// or shielded. Only a release takes marks off, so that processes with
+// or shielded. Marks come off only at a release, so that processes with
 // different flags do not undo each other's.
 func (p *plan) markAll(s *snapshot.Survey, unmark bool) {
 	for _, it := range s.Items {
@@ -170,20 +170,20 @@ func (p *plan) markAll(s *snapshot.Survey, unmark bool) {
 		}
 		until, note := s.MarkUntil(it), p.note(it.Key)
 		// A release may have died between a table and its index. No process wants that mark.
-		unmark := unmark || it.Hold == nil && note.Mark != nil && note.Mark.Until > s.Now.AddDate(50, 0, 0).UnixMilli()
+		takeOff := unmark || it.Hold == nil && note.Mark != nil && note.Mark.Until > s.Now.AddDate(50, 0, 0).UnixMilli()
 		// A hold without end is marked a century on, and that date need not move.
 		enough := until
 		if it.Endless() {
 			enough = s.Now.AddDate(50, 0, 0)
 		}
 		switch {
-		case until.IsZero() && unmark && note.Mark != nil:
+		case until.IsZero() && takeOff && note.Mark != nil:
 			p.edits[stored], note.Mark = it.Entry, nil
 			p.step(actionUnmark, it.Key.ID, "")
 		case until.IsZero():
 			continue
 		case stored.RetiredAt >= enough.UnixMilli() && stored.Marked(stored.RetiredAt).JSON() == stored.JSON() &&
-			(!unmark || it.Endless() || stored.RetiredAt == until.UnixMilli()):
+			(!takeOff || it.Endless() || stored.RetiredAt == until.UnixMilli()):
 			continue
 		default:
 			note.Mark = &journal.Mark{Entry: it.Entry.JSON(), Until: until.UnixMilli()}

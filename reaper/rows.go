@@ -151,11 +151,11 @@ func (c *rowChange) planIndex(index *snapshot.Survey) (*plan, error) {
 		}
 		p.follow(journal.KeyOf(twin), key)
 	}
-	for _, e := range slices.Concat(c.merge, c.delete) {
+	for i, e := range slices.Concat(c.merge, c.delete) {
 		twin, key := index.ByID(e.ID), journal.KeyOf(e)
 		switch {
 		case twin == nil || !twin.Status.Live():
-		case slices.Contains(c.merge, e):
+		case i < len(c.merge):
 			p.merge(twin, c.revive[0].Key.ID, &key)
 		default:
 			p.delete(twin, &key)

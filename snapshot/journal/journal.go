@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"carbonfs/snapshot/carbon"
@@ -71,6 +72,9 @@ type Journal struct {
 	// size is that of the file. Each live note has its share of it in shares.
 	size   int
 	shares map[Key]int
+
+	sorting sync.Once
+	sorted  []Note
 
 	// Appendable is false if the file is missing, or its last line is torn or
 	// an intent that was never committed. It must then be written anew, and
@@ -166,7 +170,10 @@ func (j *Journal) Note(key Key) Note {
 
 // Notes returns all notes, ordered by key.
 func (j *Journal) Notes() []Note {
-	return slices.SortedFunc(maps.Values(j.notes), func(a, b Note) int { return a.compare(b.Key) })
+	j.sorting.Do(func() {
+		j.sorted = slices.SortedFunc(maps.Values(j.notes), func(a, b Note) int { return a.compare(b.Key) })
+	})
+	return slices.Clone(j.sorted)
 }
 
 // Events returns the events, oldest first.
