@@ -250,11 +250,11 @@ func (m *modelRun) cleanFiles() {
 			m.t.Fatalf("CLEAN FILES deleted %v, which is parked, held or shielded", s)
 		}
 	}
-	// What is marked in just one of a table and its index is outside the model.
+	// A table can be marked before its index is.
 	if crashExists(m.dir + crashIndexSuffix) {
 		index := m.open(m.dir + crashIndexSuffix)
 		for _, s := range m.in(modelRetired) {
-			if twin := index.entry(s.key.ID); twin == nil || !twin.visible() {
+			if twin := index.entry(s.key.ID); !s.unindexed && (twin == nil || !twin.visible()) {
 				if s.unindexed = true; spared[s] {
 					m.t.Fatalf("CLEAN FILES deleted the index of %v, which is held or shielded", s)
 				}
