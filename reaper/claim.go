@@ -159,7 +159,7 @@ func planArchive(s *snapshot.Survey, gone []journal.Note, spent []*carbon.Entry)
 		// Another reaper may have been quicker.
 		if now := s.Journal.Note(note.Key); isCommitted(s.Table, now) && slices.Equal(now.Claim.Paths, note.Claim.Paths) {
 			p.put(journal.Note{Key: note.Key})
-			p.step(ActionReap, note.Key.ID, "")
+			p.step(ActionReap, note.ID, "")
 			if note.Kind == journal.Segment {
 				leaving[s.Entry(note.Key)] = true
 			}

@@ -72,7 +72,7 @@ func (w *Warehouse) load(dir string, prev *Table, now stamp) (*Table, error) {
 	return t, nil
 }
 
-var errStatusMissing = errors.New(carbon.StatusFile + " is missing; " + repairStatus)
+var errStatusMissing = fmt.Errorf("%s is missing; %s", carbon.StatusFile, repairStatus)
 
 func (t *Table) readStatus(prev *Table) error {
 	hadStatus := prev != nil && prev.StatusInfo != nil

@@ -45,7 +45,7 @@ func FormatDuration(d time.Duration) string {
 	for i, unit := range []time.Duration{Day, time.Hour, time.Minute, time.Second} {
 		if n := d / unit; n > 0 {
 			fmt.Fprintf(&out, "%d%c", n, "dhms"[i])
-			d -= n * unit
+			d %= unit
 		}
 	}
 	if out.Len() == 0 {
