@@ -37,6 +37,12 @@ type crashChange struct {
 	prepare, run func(w *crashWorld) error
 	// changesRows is set if a query gets more or fewer rows afterwards.
 	changesRows bool
+	// only names the one layout to try it on, if not all.
+	only string
+}
+
+func (c crashChange) layouts() []crashLayout {
+	return slices.DeleteFunc(slices.Clone(crashLayouts), func(layout crashLayout) bool { return c.only != "" && layout.name != c.only })
 }
 
 func crashOnSegment(id string, do func(w *crashWorld, keys []journal.Key) error) func(*crashWorld) error {
@@ -79,6 +85,10 @@ var crashChanges = []crashChange{
 	{name: "reap", prepare: crashThenWait(nil, 2*time.Hour), run: (*crashWorld).pass},
 	{name: "reap-parked", prepare: crashThenWait(crashOnSegment("0", crashRecall), 2*time.Hour), run: (*crashWorld).pass},
 	{name: "recall", run: crashOnSegment("0", crashRecall)},
+	{name: "recall-two-levels", only: "secondary", run: crashOnSegment("0", crashRecall), prepare: func(w *crashWorld) error {
+		w.compact(w.open(w.dir).liveIDs())
+		return nil
+	}},
 	{name: "redo", prepare: crashOnSegment("0", crashRecall), run: crashOnSegment("0.1", crashRecall)},
 	{name: "hold", run: crashHold},
 	{name: "release", prepare: crashHold, run: crashOnSegment("0", func(w *crashWorld, keys []journal.Key) error {
@@ -427,7 +437,7 @@ func TestCrashAtEveryPoint(t *testing.T) {
 		t.Logf("count: %d storage calls, of which %d write; %d of %d failures tried and survived", calls.Load(), writes.Load(), survived.Load(), possible.Load())
 	})
 	for _, change := range crashChanges {
-		for _, layout := range crashLayouts {
+		for _, layout := range change.layouts() {
 			t.Run(change.name+"/"+layout.name, func(t *testing.T) {
 				t.Parallel()
 				s := crashNewScene(t, layout, change)
@@ -489,7 +499,7 @@ func TestCrashOrderOfWrites(t *testing.T) {
 func TestCrashLocksAtEveryWrite(t *testing.T) {
 	t.Parallel()
 	for _, change := range crashChanges {
-		for _, layout := range crashLayouts {
+		for _, layout := range change.layouts() {
 			s := crashNewScene(t, layout, change)
 			w := s.start(t)
 			w.st.Inject(func(call storetest.Call) *storetest.Fault {
