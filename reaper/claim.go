@@ -167,14 +167,14 @@ func planArchive(s *snapshot.Survey, gone []journal.Note, spent []*carbon.Entry)
 	}
 	protected := carbon.Protected(s.Entries)
 	for _, old := range spent {
-		if e := s.Entry(journal.KeyOf(old)); e != nil && e.JSON() == old.JSON() && !protected[e] {
+		if e := s.Entry(journal.KeyOf(old)); e != nil && e.JSON() == old.JSON() && !protected[e] && !s.WarnsCompaction(e) {
 			leaving[e] = true
 			p.step(actionArchive, e.ID, "its files are gone")
 		}
 	}
 	var archived []*carbon.Entry
 	for _, e := range s.Entries {
-		if leaving[e] && !protected[e] {
+		if leaving[e] && !protected[e] && !s.WarnsCompaction(e) {
 			p.edits[e], archived = nil, append(archived, e)
 		}
 	}

@@ -85,6 +85,9 @@ func (r *Reaper) expire(ctx context.Context, req Request, deleted *snapshot.Dele
 	name, home := r.deletedName(deleted), deleted.Home
 	claims, err := r.withDeleted(ctx, req, deleted, func(d *snapshot.DeletedTable, like fs.FileInfo) ([]Step, error) {
 		ok, err := wanted(d)
+		if ok && err == nil {
+			err = r.w.EngineFlaw
+		}
 		if ok && err == nil && !req.DryRun {
 			home += snapshot.ClaimedSuffix
 			err = r.claimHome(d, like)

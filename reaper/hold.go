@@ -176,18 +176,23 @@ func (p *plan) markAll(s *snapshot.Survey, unmark bool) {
 		if it.Endless() {
 			enough = s.Now.AddDate(50, 0, 0)
 		}
+		marked := stored.Marked
+		if !until.IsZero() && s.WarnsCompaction(stored) {
+			// The date alone binds all cleanup that is not forced, and a later pass does the rest.
+			marked = func(ms int64) *carbon.Entry { return stored.Retired(stored.Status, ms) }
+		}
 		switch {
 		case until.IsZero() && takeOff && note.Mark != nil:
 			p.edits[stored], note.Mark = it.Entry, nil
 			p.step(actionUnmark, it.Key.ID, "")
 		case until.IsZero():
 			continue
-		case stored.RetiredAt >= enough.UnixMilli() && stored.Marked(stored.RetiredAt).JSON() == stored.JSON() &&
+		case stored.RetiredAt >= enough.UnixMilli() && marked(stored.RetiredAt).JSON() == stored.JSON() &&
 			(!takeOff || it.Endless() || stored.RetiredAt == until.UnixMilli()):
 			continue
 		default:
 			note.Mark = &journal.Mark{Entry: it.Entry.JSON(), Until: until.UnixMilli()}
-			p.edits[stored] = stored.Marked(note.Mark.Until)
+			p.edits[stored] = marked(note.Mark.Until)
 			p.step(actionMark, it.Key.ID, "against the engines' cleanup")
 			if it.Unseen {
 				note.Seen, p.timed = it.Since.UTC(), true

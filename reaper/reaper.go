@@ -64,7 +64,7 @@ type Request struct {
 const (
 	ActionReap    = "reap"
 	ActionPurge   = "purge"
-	ActionRecall  = "recall"
+	actionRecall  = "recall"
 	ActionDelete  = "delete"
 	actionClaim   = "claim"
 	actionGone    = "verified-gone"

@@ -3,7 +3,9 @@ package reaper
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 
 	"carbonfs/snapshot"
 	"carbonfs/snapshot/carbon"
@@ -86,7 +88,11 @@ func (r *Reaper) Recall(ctx context.Context, req Request, dir string, keys []jou
 			if slices.Contains(change.merge, e) || slices.ContainsFunc(change.park, func(u snapshot.Undone) bool { return u.Merged.ID == e.ID }) {
 				return nil, refuse(snapshot.ErrUnsafe, "%s: the recall retires %s anyway; leave it out of --replace", s.Name, e.ID)
 			}
-			change.detail = "replaces " + e.ID
+		}
+		if len(change.delete) > 0 {
+			if err := describeReplacement(s, change); err != nil {
+				return nil, err
+			}
 		}
 		for _, e := range s.Entries {
 			if e.Status == carbon.OverwriteInProgress && s.IsRunning(e) {
@@ -97,13 +103,32 @@ func (r *Reaper) Recall(ctx context.Context, req Request, dir string, keys []jou
 	})
 }
 
+// describeReplacement says where a recall with --replace does not undo an overwrite whole.
+func describeReplacement(s *snapshot.Survey, change *rowChange) error {
+	var ids []string
+	var lost string
+	for _, e := range change.delete {
+		partly, err := s.PartlyOverwrittenBy(e)
+		if err != nil {
+			return err
+		}
+		if ids = append(ids, e.ID); partly != "" {
+			lost = "; the rows that live segment " + partly + " had in those partitions do not come back"
+		}
+	}
+	change.detail = "replaces " + strings.Join(ids, " ") + lost
+	// What an overwrite retired no longer joins the new rows.
+	maps.DeleteFunc(change.warnings, func(it *snapshot.Item, _ string) bool { return it.Entry.RetiredAt == 0 })
+	return nil
+}
+
 // decideRecall joins the verdicts on several items. Compactions that they share are undone once.
 func decideRecall(s *snapshot.Survey, keys []journal.Key) (*rowChange, error) {
 	wanted, err := items(s, keys)
 	if err != nil {
 		return nil, err
 	}
-	change := &rowChange{}
+	change := &rowChange{warnings: map[*snapshot.Item]string{}}
 	undone, returning := map[string]bool{}, map[*snapshot.Item]bool{}
 	for _, it := range wanted {
 		recall, err := s.Verdict(it)
@@ -114,8 +139,9 @@ func decideRecall(s *snapshot.Survey, keys []journal.Key) (*rowChange, error) {
 			return nil, refuse(snapshot.ErrUnsafe, "%s: parked segment %s must be recalled by itself", s.Name, it.Key.ID)
 		}
 		if len(wanted) == 1 {
-			change.detail = recall.String()
+			change.detail = strings.TrimSuffix(recall.String(), recall.Warning())
 		}
+		change.warnings[it] = recall.Warning()
 		if undone[it.Entry.MergedInto] {
 			continue
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"carbonfs/snapshot"
 	"carbonfs/snapshot/carbon"
@@ -19,8 +20,9 @@ type rowChange struct {
 	// merge go into the segment that a redo revives.
 	merge  []*carbon.Entry
 	delete []*carbon.Entry
-	// detail says what the whole change does.
-	detail string
+	// detail says what the whole change does, and warnings what to know of single segments.
+	detail   string
+	warnings map[*snapshot.Item]string
 }
 
 // changeRows commits a rowChange in three steps. The indexes first give up the
@@ -117,7 +119,7 @@ func (c *rowChange) planParent(s *snapshot.Survey) (*plan, error) {
 	p := newPlan(s)
 	for _, it := range c.revive {
 		p.revive(it)
-		p.step(ActionRecall, it.Key.ID, c.detail)
+		p.step(actionRecall, it.Key.ID, strings.TrimPrefix(c.detail+c.warnings[it], "; "))
 	}
 	for _, undone := range c.park {
 		if err := p.park(s.ByID(undone.Merged.ID), undone.Sources, nil); err != nil {
@@ -138,7 +140,7 @@ func (c *rowChange) planIndex(index *snapshot.Survey) (*plan, error) {
 	for _, it := range c.revive {
 		if twin := index.Twin(it); twin != nil {
 			p.follow(twin.Key, it.Key)
-			p.step(ActionRecall, twin.Key.ID, "with its parent")
+			p.step(actionRecall, twin.Key.ID, "with its parent")
 		}
 	}
 	for _, undone := range c.park {
@@ -205,7 +207,7 @@ func planFollowing(index *snapshot.Survey, parent *snapshot.Table) *plan {
 		if parent != nil && it != nil && (it.Park == nil || index.ByID(it.Key.ID) == nil) {
 			if e := parent.Entry(*note.Follows); e != nil && e.Status.Live() {
 				p.revive(it)
-				p.step(ActionRecall, it.Key.ID, "with its parent")
+				p.step(actionRecall, it.Key.ID, "with its parent")
 				continue
 			}
 		}

@@ -26,7 +26,7 @@ func (r *Reaper) DeleteTable(ctx context.Context, req Request, dir string) ([]St
 		return nil, err
 	}
 	s, folder := family[0], path.Dir(dir)
-	steps := []Step{{Table: s.Name, Action: ActionDelete, Detail: "the table", Bytes: s.Usage().Live, SQL: dropSQL(family)}}
+	steps := []Step{{Table: s.Name, Action: ActionDelete, Detail: "the table", Bytes: s.Usage().Live, SQL: r.dropSQL(family)}}
 	for _, index := range family[1:] {
 		steps = append(steps, Step{Table: index.Name, Action: ActionDelete, Detail: "with its parent", Bytes: index.Usage().Live})
 	}
@@ -212,7 +212,7 @@ func (r *Reaper) RecallTable(ctx context.Context, req Request, deleted *snapshot
 		if err := r.chooseNames(d, target); err != nil {
 			return nil, fmt.Errorf("%s cannot be recalled: %w", name, err)
 		}
-		steps := []Step{{Table: r.w.Name(target), Action: ActionRecall, Detail: "the table " + d.Name, SQL: refreshSQL(target, d.Manifest.Indexes, target != path.Join(d.Folder, d.Manifest.Table))}}
+		steps := []Step{{Table: r.w.Name(target), Action: actionRecall, Detail: "the table " + d.Name, SQL: r.refreshSQL(target, d.Manifest.Indexes, target != path.Join(d.Folder, d.Manifest.Table))}}
 		if req.DryRun {
 			return steps, nil
 		}
@@ -222,7 +222,7 @@ func (r *Reaper) RecallTable(ctx context.Context, req Request, deleted *snapshot
 		if err := r.writeManifest(d, like); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
-		r.logEvent(req, d.Dir, ActionRecall, "the table, as "+r.w.Name(target))
+		r.logEvent(req, d.Dir, actionRecall, "the table, as "+r.w.Name(target))
 		if err := r.moveTable(d.Dir, target); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
@@ -246,12 +246,16 @@ func (r *Reaper) chooseNames(d *snapshot.DeletedTable, target string) error {
 		}
 	}
 	taken := map[string]bool{name: true}
+	var unknown error
 	free := func(name string) bool {
 		_, err := r.st.Stat(path.Join(into, name))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			unknown = err
+		}
 		return errors.Is(err, fs.ErrNotExist)
 	}
 	if !free(name) {
-		return refuse(snapshot.ErrUnsafe, "the name %s is taken; choose another, with `carbonfs recall --as NAME` or as mv's target", r.w.Name(target))
+		return cmp.Or(unknown, refuse(snapshot.ErrUnsafe, "the name %s is taken; choose another, with `carbonfs recall --as NAME` or as mv's target", r.w.Name(target)))
 	}
 	d.Manifest.Into = into
 	strays := r.w.StrayIndexes(d)
@@ -259,12 +263,12 @@ func (r *Reaper) chooseNames(d *snapshot.DeletedTable, target string) error {
 		index := &d.Manifest.Indexes[i]
 		if index.As = index.Name; taken[index.As] || !free(index.As) && (into != d.Folder || !slices.Contains(strays, index.Name)) {
 			if index.As = name + "_" + index.Name; taken[index.As] || !free(index.As) {
-				return refuse(snapshot.ErrUnsafe, "both %s and %s are taken, so its index has no name; choose another for the table", index.Name, index.As)
+				return cmp.Or(unknown, refuse(snapshot.ErrUnsafe, "both %s and %s are taken, so its index has no name; choose another for the table", index.Name, index.As))
 			}
 		}
 		taken[index.As] = true
 	}
-	return nil
+	return unknown
 }
 
 func isReserved(name string) bool {

@@ -128,7 +128,7 @@ func (l *Loop) lookAtTable(t *target, o *outcome, recheck time.Duration) {
 		}
 	}
 	for _, e := range s.Entries {
-		if e.Status.Loading() && !e.Invisible {
+		if e.Status.Loading() && !e.Invisible || s.WarnsCompaction(e) {
 			o.noLaterThan(o.at.Add(min(recheck, max(s.Settings.Retention/2, time.Second))))
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 
 	"carbonfs/snapshot/carbon"
 	"carbonfs/snapshot/journal"
@@ -13,7 +14,7 @@ import (
 type Finding struct {
 	Table string `json:"table"`
 	// Kind is damaged, missing-files, counted-twice or duplicate-id, which are
-	// damage; or unfinished, leak, orphan, dropped-partition or read-only.
+	// damage; or unfinished, leak, orphan, dropped-partition, stale-time or read-only.
 	Kind    string `json:"kind"`
 	Damage  bool   `json:"damage"`
 	Segment string `json:"segment,omitempty"`
@@ -27,7 +28,7 @@ const finishByReaping = "run `carbonfs reap`"
 // Check reports what is wrong with a table, and what it leaks.
 func (s *Survey) Check() []Finding {
 	findings := s.checkIDs()
-	if s.Frozen != nil && (len(findings) == 0 || !s.Damaged) {
+	if s.Frozen != nil && (!s.Damaged || !slices.ContainsFunc(findings, func(f Finding) bool { return f.Damage })) {
 		f := Finding{Kind: "read-only", Detail: errors.Unwrap(s.Frozen).Error(), Remedy: "until then carbonfs changes nothing in this table"}
 		if s.Damaged {
 			f.Kind, f.Damage = "damaged", true
@@ -60,6 +61,12 @@ func (s *Survey) checkIDs() []Finding {
 		if source := s.liveAncestor(e.ID); source != nil && source.MergedInto == "" {
 			found("counted-twice", source.ID, "set the sources back to Compacted with their mergedLoadName, then use `carbonfs recall`",
 				"segments %s and %s are both live, though the second was merged from the first", source.ID, e.ID)
+		}
+		if e.RetiredAt != 0 && !e.HasMergedKey {
+			findings = append(findings, Finding{
+				Kind: "stale-time", Segment: e.ID, Detail: "live segment " + e.ID + " has a deletion time, so after an INSERT OVERWRITE it would expire at once",
+				Remedy: "remove modificationOrDeletionTimestamp, in both spellings, from its entry",
+			})
 		}
 		if e.MergedInto != "" {
 			found("counted-twice", e.ID, "set it back to Compacted, then use `carbonfs recall`",

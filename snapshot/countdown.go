@@ -48,7 +48,7 @@ func (r *Row) setDeadline(it *Item, now time.Time) {
 	case it.Hold != nil:
 		r.State, r.Held, r.HoldReason, r.ExpiresAt, r.heldBy = "held", true, it.Hold.Reason, nil, it.HeldBy
 		if !it.Endless() {
-			r.HeldUntil = &at
+			r.HeldUntil = new(it.Hold.Until.UTC().Truncate(time.Second))
 		}
 	case it.Paused:
 		r.State = "paused"
@@ -93,8 +93,8 @@ func (s *Survey) Rows() []Row {
 	return rows
 }
 
-// DeletedRow returns the countdown of a table in the trash.
-func (w *Warehouse) DeletedRow(d *DeletedTable) Row {
+// deletedRow returns the countdown of a table in the trash.
+func (w *Warehouse) deletedRow(d *DeletedTable) Row {
 	now := w.Now()
 	r := Row{
 		Table: w.Name(path.Join(d.Folder, d.Manifest.Table)), Name: d.Name, Reason: "table deleted",
@@ -149,7 +149,7 @@ func (w *Warehouse) Countdown(found Inventory, allowed func(name string) bool) C
 				all.Problems = append(all.Problems, d.Flaw)
 			}
 			if d.Dir != "" {
-				all.Rows = append(all.Rows, w.DeletedRow(d))
+				all.Rows = append(all.Rows, w.deletedRow(d))
 			}
 		}
 	}
@@ -220,6 +220,9 @@ func FormatRows(rows []Row, now time.Time, withTables bool) []byte {
 		if r.Stuck != "" {
 			why += "; not reaped: " + r.Stuck
 		}
+		if r.Segment == "" {
+			r.Table = path.Join(path.Dir(r.Table), r.Name) // A live table may have the plain name.
+		}
 		line(r.Table, cmp.Or(r.Segment, "(table)"), r.left(now), FormatBytes(r.Bytes), why, r.Recall)
 	}
 	_ = table.Flush()
@@ -228,6 +231,9 @@ func FormatRows(rows []Row, now time.Time, withTables bool) []byte {
 
 func (r *Row) left(now time.Time) string {
 	left := r.deadline.Sub(now)
+	if r.HeldUntil != nil {
+		left = r.HeldUntil.Sub(now)
+	}
 	if left >= journal.Day {
 		left = left.Truncate(time.Minute)
 	}

@@ -60,9 +60,11 @@ func (s *Survey) spread() {
 			queue = append(queue, g)
 		}
 	}
+	// Taking the latest deadline first, and following it to its end, passes each group once.
+	slices.SortFunc(queue, func(a, b *group) int { return a.items[0].Agreed.Compare(b.items[0].Agreed) })
 	for len(queue) > 0 {
-		g := queue[0]
-		queue = queue[1:]
+		g := queue[len(queue)-1]
+		queue = queue[:len(queue)-1]
 		first := g.items[0]
 		for _, it := range g.items[1:] {
 			first.outlast(it, s.Now)

@@ -82,7 +82,7 @@ func (t *Table) Needs(file string) bool {
 	name := carbon.ParseName(base)
 	e := t.byID[name.ID]
 	switch {
-	case len(t.added) > 0 && t.IsAdded(file):
+	case len(t.added) > 0 && t.isAdded(file):
 		return true
 	case strings.HasPrefix(dir, carbon.TrashDir+"/"):
 		return false

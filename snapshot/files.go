@@ -76,7 +76,7 @@ type gathering struct {
 func (g *gathering) take(aside bool, files ...File) {
 	for _, file := range files {
 		switch {
-		case g.taken[file.Path] || g.unparked[file.Path] || g.IsAdded(file.Path):
+		case g.taken[file.Path] || g.unparked[file.Path] || g.isAdded(file.Path):
 			continue
 		case file.Info.IsDir():
 			g.below(file.Path, aside)

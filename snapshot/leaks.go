@@ -120,7 +120,7 @@ func (sc *scan) invisibleEntries() error {
 }
 
 func (sc *scan) stray(id string, file File, aside bool) error {
-	if sc.busy[file.Path] || sc.IsAdded(file.Path) {
+	if sc.busy[file.Path] || sc.isAdded(file.Path) {
 		return nil
 	}
 	found := &Files{List: []File{file}}
@@ -325,12 +325,12 @@ func (sc *scan) engineTrash() error {
 		if err != nil {
 			return err
 		}
-		files.List = slices.DeleteFunc(files.List, func(f File) bool { return f.name.Kind == carbon.Unknown || sc.IsAdded(f.Path) })
+		files.List = slices.DeleteFunc(files.List, func(f File) bool { return f.name.Kind == carbon.Unknown || sc.isAdded(f.Path) })
 		// A name in seconds, or a folder that someone made, must not look older than it is.
 		if stamp < carbon.Earliest {
 			stamp = 0
 		}
-		sc.leak(dir, "the engine's own trash", files, stamp, engineTrashRetention)
+		sc.leak(dir, "the engine's own trash", files, stamp, max(engineTrashRetention, sc.w.EngineTrash))
 	}
 	return err
 }

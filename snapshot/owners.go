@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path"
+	"slices"
 	"time"
 
 	"carbonfs/snapshot/carbon"
@@ -175,6 +177,22 @@ func (t *Table) usesOf(e *carbon.Entry, segments *listing) ([]use, error) {
 		uses = append(uses, u)
 	}
 	return uses, nil
+}
+
+// PartlyOverwrittenBy returns a live segment that has lost a partition in which e has files, or "".
+func (t *Table) PartlyOverwrittenBy(e *carbon.Entry) (string, error) {
+	l, err := t.readLayout()
+	if err != nil {
+		return "", err
+	}
+	for _, dir := range slices.Sorted(maps.Keys(l.uses)) {
+		uses := l.uses[dir]
+		i := slices.IndexFunc(uses, func(u use) bool { return u.Dropped && isShown(u.entry) && u.entry != e })
+		if i >= 0 && slices.ContainsFunc(uses, func(u use) bool { return u.entry == e && u.live }) {
+			return uses[i].entry.ID, nil
+		}
+	}
+	return "", nil
 }
 
 // owners says who needs the files of one folder. Its keys are the names of

@@ -64,6 +64,7 @@ type Survey struct {
 	viewed     lazy[bool]
 	claimed    lazy[map[string]string]
 	loading    lazy[bool]
+	compacting lazy[bool]
 
 	verdictMu sync.Mutex
 	undos     map[string]*undo
@@ -170,6 +171,20 @@ func (s *Survey) findLocks() {
 
 func (s *Survey) listing(dir string) (*listing, error) {
 	return s.listings.get(dir, func() (*listing, error) { return s.readListing(dir) })
+}
+
+// WarnsCompaction reports whether an entry must keep its status and its place
+// for now. A compaction that is running gives up if it finds one of its sources
+// marked for delete, and otherwise makes the deleted rows live again.
+func (s *Survey) WarnsCompaction(e *carbon.Entry) bool {
+	if e.Status != carbon.MarkedForDelete || e.MergedInto != "" {
+		return false
+	}
+	compacting, _ := s.compacting.get(func() (bool, error) {
+		held, err := s.w.Locks.Held(s.Site, carbon.CompactionLock)
+		return held || err != nil, nil
+	})
+	return compacting
 }
 
 // IsRunning reports whether a load is, or may be, still running. Its entry

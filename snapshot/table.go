@@ -214,8 +214,8 @@ func (t *Table) addedAt(e *carbon.Entry) (string, bool) {
 	return "", false
 }
 
-// IsAdded reports whether a file lies in the folder of an added segment, where nothing is ours to touch.
-func (t *Table) IsAdded(name string) bool {
+// isAdded reports whether a file lies in the folder of an added segment, where nothing is ours to touch.
+func (t *Table) isAdded(name string) bool {
 	_, ok := t.added[path.Dir(name)]
 	return ok
 }

@@ -81,6 +81,9 @@ func (r *Recall) Returning(yield func(*Item) bool) {
 	}
 }
 
+// Warning is what the user should know of a recall that is allowed, or is empty.
+func (r *Recall) Warning() string { return r.warning }
+
 // String says what the recall does.
 func (r *Recall) String() string {
 	if r.undo != nil {

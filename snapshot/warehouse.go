@@ -38,6 +38,8 @@ type Options struct {
 	// why they make the whole store read-only.
 	Engine     journal.Policy
 	EngineFlaw error
+	// EngineTrash, if longer than a week, is how long the engines keep their own trash.
+	EngineTrash time.Duration
 
 	AllowShortRetention bool
 	// AllowLocations are the folders outside a table in which its files may be deleted.

@@ -45,10 +45,16 @@ func (o *opened) deleted() (*snapshot.DeletedTable, error) {
 // tableOrDeleted prefers a live table. A deleted one has no segments to name.
 func (o *opened) tableOrDeleted() (string, *snapshot.DeletedTable, error) {
 	dir, err := o.table()
-	if err == nil || o.NArg() > 2 {
+	if o.NArg() > 2 {
 		return dir, nil, err
 	}
 	d, deletedErr := o.deleted()
+	if err == nil {
+		if d != nil {
+			say(o.App.ErrWriter, "carbonfs: this is about the live table; the deleted one is named %s", o.w.Name(path.Join(d.Folder, d.Name)))
+		}
+		return dir, nil, nil
+	}
 	if d == nil {
 		return "", nil, cmp.Or(deletedErr, err)
 	}

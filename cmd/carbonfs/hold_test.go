@@ -85,6 +85,22 @@ func TestAHoldOnATableCoversWhatItRetiresLater(t *testing.T) {
 	s.equal("the archived status", s.entries(filepath.Join(s.store, "sales/t/Metadata/tablestatus.history"))[1]["loadStatus"], "Marked for Delete")
 }
 
+func TestARunningCompactionStillSeesThatItsSourceWasDeleted(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "04-deleted", time.Minute)
+	release := s.holdLock("sales/t", "compaction.lock")
+	s.run(0, "hold", "sales/t", "3")
+	s.run(0, "purge", "sales/t", "1", "--yes")
+	s.unchangedBy(func() { s.run(0, "reap") })
+	state := func() []any {
+		return []any{s.statuses("sales/t")["1"], s.exists("sales/t/Fact/Part0/Segment_1"), s.statuses("sales/t")["3"], s.trash()[1].Held}
+	}
+	s.equal("while it runs", state(), []any{"Marked for Delete", false, "Marked for Delete", true})
+	release()
+	s.run(0, "reap")
+	s.equal("afterwards", state(), []any{"", false, "Failure", true})
+}
+
 func TestAHoldEnds(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "04-deleted", 3*time.Hour)

@@ -78,6 +78,10 @@ func TestTheEnginesOwnTrashGoesAfterAWeek(t *testing.T) {
 	}
 	s.mount("--read-only")
 	s.equal("the view", s.sh("sales/p", "ls -A"), "LockFiles Metadata country=IN country=US")
+	properties := filepath.Join(s.dir, "carbon.properties")
+	s.check(os.WriteFile(properties, []byte("carbon.trash.retention.days=90\n"), 0o644))
+	s.run(0, "reap", "--carbon-properties", properties)
+	s.equal("the trash of t, if the engines keep theirs for longer", s.exists("sales/t/.Trash/*"), true)
 	s.run(0, "reap")
 	s.equal("the trash of t, and of p", []bool{s.exists("sales/t/.Trash/*"), s.exists("sales/p/.Trash/*/Segment_1/*")}, []bool{false, true})
 }
@@ -118,6 +122,7 @@ func TestCheckFindsRepairsByHandThatCountRowsTwice(t *testing.T) {
 		"the first source":   {"0", []string{"loadStatus", "Success", "mergedLoadName", ""}, "counted-twice: segments 0 and 0.1 are both live"},
 		"another source":     {"2", []string{"loadStatus", "Success", "mergedLoadName", ""}, "counted-twice: the sources of 0.1 lack just as many rows as are in live 2"},
 		"with its merged id": {"1", []string{"loadStatus", "Success"}, "counted-twice: segment 1 is live, and also merged into 0.1"},
+		"its old time":       {"0", []string{"loadStatus", "Success", "mergedLoadName", ""}, "stale-time: live segment 0"},
 		"one id twice":       {"3", []string{"loadName", "4"}, "duplicate-id"},
 	} {
 		t.Run(name, func(t *testing.T) {

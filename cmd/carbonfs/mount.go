@@ -33,7 +33,7 @@ has passed, so it is safe to mount a store in order to rescue data.`,
 			backgroundFlag(),
 			switchFlag("", "no-reap", "delete nothing, but let mv and touch work"),
 			switchFlag("", "read-only", "never write to the store"),
-			onceFlag("dry-run", "mount nothing, and print what the reaper would do at once"),
+			switchFlag("", "dry-run", "mount nothing, and print what the reaper would do at once"),
 			switchFlag("", "show-trash", "list each table's .trash; readers that walk folders will then count its rows"),
 			switchFlag("", "allow-other", "admit other users, as far as the store's modes allow"),
 			switchFlag("", "share-principal", "with --allow-other on HDFS, accept that every caller acts as this process's principal"),
@@ -173,7 +173,7 @@ func (o *opened) outlook(found snapshot.Inventory) string {
 		}
 	}
 	size := snapshot.FormatBytes(total.Trashed - total.Held)
-	text := "Nothing is counting down."
+	text := "No segment is counting down."
 	switch {
 	case !o.w.LongRunning:
 		text = fmt.Sprintf("This process deletes nothing; %s is counting down for any other.", size)
@@ -181,6 +181,9 @@ func (o *opened) outlook(found snapshot.Inventory) string {
 		text = fmt.Sprintf("%s in the trash will be deleted, from now.", size)
 	case !total.NextDeadline.IsZero():
 		text = fmt.Sprintf("%s in the trash will be deleted, from %s.", size, total.NextDeadline.Format(time.RFC3339))
+	}
+	if o.w.LongRunning {
+		text += " The engines' leaks are reaped too; `carbonfs check` lists them."
 	}
 	if damaged > 0 {
 		text += fmt.Sprintf(" Damage stops all change to %s; see `carbonfs status`.", counted(damaged, "table"))

@@ -107,7 +107,7 @@ func TestTheAuditLogSaysWhoDidWhat(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "04-deleted", time.Minute)
 	audit := filepath.Join(s.dir, "audit")
-	s.mount("--audit-log", audit, "--log-format", "json")
+	s.mount("--no-reap", "--audit-log", audit, "--log-format", "json")
 	s.sh("sales/t", "mv .trash/Segment_0 .; mv Fact/Part0/Segment_2 .trash/; touch -d tomorrow .trash/Segment_1")
 	s.run(0, "purge", "sales/t", "3", "--yes", "--audit-log", audit)
 	var got []string

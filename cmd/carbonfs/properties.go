@@ -12,7 +12,7 @@ import (
 	"carbonfs/snapshot/journal"
 )
 
-// readCarbonProperties takes the engines' lock settings from their own file.
+// readCarbonProperties takes the engines' lock settings, and the life of their trash, from their own file.
 func readCarbonProperties(name string, opts *snapshot.Options) error {
 	data, err := os.ReadFile(name)
 	var file *properties.Properties
@@ -27,6 +27,11 @@ func readCarbonProperties(name string, opts *snapshot.Options) error {
 		return fmt.Errorf("--carbon-properties: %w; give the carbon.properties that the engines use", err)
 	}
 	get := func(key string) string { return strings.TrimSpace(file.GetString(key, "")) }
+	if days := get("carbon.trash.retention.days"); days != "" {
+		if opts.EngineTrash, err = journal.ParseDuration(days + "d"); err != nil {
+			return fmt.Errorf("%s: carbon.trash.retention.days=%s is not a number of days; correct it", name, days)
+		}
+	}
 	opts.Engine = journal.Policy{}
 	if path := get("carbon.lock.path"); path != "" {
 		opts.Engine[journal.LockPath] = path

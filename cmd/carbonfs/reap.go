@@ -27,6 +27,8 @@ func reap(o *opened) error {
 		return usagef(o.Context, "--dry-run plans one pass, so it cannot go with --watch")
 	case o.Bool("watch"):
 		return watch(o)
+	case durationOf(o.Context, "startup-delay") > 0:
+		return usagef(o.Context, "--startup-delay needs --watch, since one pass deletes at once")
 	}
 	return o.report(o.reapOnce(o.inventory()))
 }

@@ -205,11 +205,18 @@ func TestUndoingAnOverwrite(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "05-overwrite", 0)
 	s.contains(s.run(0, "trash"), "overwritten", "its rows will join the new ones")
+	s.contains(s.run(0, "recall", "sales/t", "0", "1", "--dry-run"), "its rows will join the new ones")
 	s.unchangedBy(func() { s.contains(s.run(1, "recall", "sales.t", "0", "1", "2", "--replace", "9"), "no segment 9") })
 	s.run(0, "recall", "sales.t", "0", "Segment_1", s.trash()[2].Name, "--replace", "3")
 	s.equal("live", s.live("sales/t"), "0 1 2 4")
 	s.equal("the trash", s.trashed("sales/t"), "3")
 	s.equal("commits", strings.Count(s.read(filepath.Join(s.store, "sales/t/.carbonfs/journal")), `"staged"`), 1)
+}
+
+func TestUndoingPartOfAnOverwriteSaysSo(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "10-partition-overwrite-drop", 0)
+	s.contains(s.run(0, "recall", "sales/t", "1", "--replace", "6"), "replaces 6", "the rows that live segment 0 had in those partitions do not come back")
 }
 
 func TestAParkedSegmentExpires(t *testing.T) {

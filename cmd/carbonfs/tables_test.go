@@ -79,6 +79,19 @@ func TestIndexTablesFollowTheirParent(t *testing.T) {
 	s.equal("live in the index", s.live("sales/u_t_si"), "0 1 2 3 5")
 }
 
+func TestADeletedTableIsToldFromALiveOne(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "21-default-database", time.Minute)
+	s.contains(s.run(0, "delete", "t", "--dry-run"), "Do not run it now")
+	s.contains(s.run(0, "delete", "t"), "DROP TABLE default.t;")
+	s.check(os.Rename(filepath.Join(s.dir, "after-clean/t"), filepath.Join(s.store, "t")))
+	name := s.trash()[1].Name
+	s.contains(s.run(0, "trash"), name)
+	s.contains(s.run(0, "hold", "t", "--dry-run"), "the deleted one is named "+name)
+	s.run(0, "hold", name)
+	s.equal("its name", s.trash()[1].Name, "t@held")
+}
+
 func TestATableThatIsBeingWrittenStays(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "16-crashed-load", time.Minute)

@@ -23,7 +23,8 @@ type Manifest struct {
 	Table   string    `json:"table"`
 	At      time.Time `json:"at"`
 	By      string    `json:"by,omitempty"`
-	// Deadline is the one given at deletion. No later setting shortens it.
+	// Deadline is the earliest, from a flag or a policy at the time of deletion.
+	// Settings in force later may give a later one.
 	Deadline time.Time    `json:"deadline"`
 	Hold     *Hold        `json:"hold,omitempty"`
 	Indexes  []IndexTable `json:"indexes,omitempty"`

@@ -88,7 +88,8 @@ func Cases(t testing.TB) []string {
 }
 
 // Unpack writes a case, such as "01-minor", to a new folder and returns that
-// folder. Files keep their times, which all lie before CorpusTime.
+// folder. Files keep their times, which lie before CorpusTime. Lock files are
+// dated a century on, so that whether they have leaked does not depend on the day.
 func Unpack(t testing.TB, name string) string {
 	t.Helper()
 	members, err := corpus()
@@ -114,6 +115,9 @@ func Unpack(t testing.TB, name string) string {
 		t.Fatalf("the corpus has no case %q", name)
 	}
 	for target, at := range times {
+		if filepath.Ext(target) == ".lock" {
+			at = at.AddDate(100, 0, 0)
+		}
 		must(t, os.Chtimes(target, at, at))
 	}
 	return dir
