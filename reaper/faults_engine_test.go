@@ -93,7 +93,6 @@ func faultsCompacting(s *faultsSite) (commit func()) {
 func TestRunningCompactionKeepsItsFilesThoughItHasNoEntry(t *testing.T) {
 	faultsEachLayout(t, func(s *faultsSite) {
 		s.options.Orphans = true
-		s.must(os.RemoveAll(s.top + "/after-clean"))
 		commit, release := faultsCompacting(s), s.lock(carbon.CompactionLock)
 		kept := s.fileOf("0.1")
 		for range 2 {
@@ -103,7 +102,7 @@ func TestRunningCompactionKeepsItsFilesThoughItHasNoEntry(t *testing.T) {
 		s.read(kept)
 		s.before("TryLock", carbon.CompactionLock, func() { commit(); release() })
 		s.must(s.reap())
-		s.want("tablestatus", strings.Replace(s.status(), " 5", "", 1), "(0) 4 0.1")
+		s.want("tablestatus", s.status(), "(0) 4 0.1")
 		s.sound("0", "1", "2", "3")
 	})
 }

@@ -174,12 +174,13 @@ func TestInputOfAMillionEntriesWorks(t *testing.T) {
 
 func TestInputOfEndlessLineageIsRefused(t *testing.T) {
 	t.Parallel()
-	for _, levels := range []int{2, 20_000} {
+	for _, levels := range []int{2, 60_000} {
 		s := newSite(t, "01-minor", time.Minute)
-		// Each is merged into the next, and the last into the first.
+		// Each is merged into the one before, and the first into the last. Each is
+		// also newer than the one before, so every deadline must pass down the whole chain.
 		inputAppend(s, levels, func(i int) string {
 			return fmt.Sprintf(`{"loadName":"9.%d","loadStatus":"Compacted","mergedLoadName":"9.%d","modificationOrDeletionTimestamp":"%s"}`,
-				i+1, (i+1)%levels+1, millis(time.Duration(i)*time.Millisecond))
+				i+1, (i+levels-1)%levels+1, millis(time.Duration(levels-i)*time.Millisecond))
 		})
 		s.unchangedBy(func() { s.contains(s.run(1, "recall", inputTable, "9.1"), "more than 10000 levels") })
 		s.run(0, "recall", inputTable, "1")

@@ -71,11 +71,11 @@ func TestSchemasTellTablesIndexesAndViewsApart(t *testing.T) {
 
 func TestCutFilesAreNeverTakenForWhole(t *testing.T) {
 	index, schema := sampleIn(t, "01-minor", "0.1_*.carbonindexmerge"), sampleIn(t, "01-minor", "schema")
-	for n := range len(index) {
+	for n := range index {
 		_, err := carbon.ParseIndex("0.carbonindexmerge", index[:n])
 		wantError(t, err, "not a whole index")
 	}
-	for n := range len(schema) {
+	for n := range schema {
 		_, err := carbon.ParseSchema(schema[:n])
 		wantError(t, err, "not a whole schema")
 	}
