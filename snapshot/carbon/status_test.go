@@ -37,7 +37,7 @@ func TestStatusOfTheEngineIsWrittenBackUnchanged(t *testing.T) {
 func TestEntriesOfEachGeneration(t *testing.T) {
 	for text, want := range map[string]carbon.Entry{
 		compactedEntry: {
-			ID: "0", Status: carbon.Compacted, MergedInto: "0.1", SegmentFile: "0_1798171740817.segment",
+			ID: "0", Status: carbon.Compacted, MergedInto: "0.1", HasMergedKey: true, SegmentFile: "0_1798171740817.segment",
 			Start: 1798171740817, End: 1798171742093, RetiredAt: 1798171743977, Size: 2062,
 		},
 		`{"loadName":"1","loadStatus":"Marked for Delete","modificationOrdeletionTimesStamp":"1500000000000","visibility":"false","path":"NA","fileFormat":"COLUMNAR_V3"}`: {
