@@ -1,6 +1,7 @@
 package reaper
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -203,18 +204,34 @@ func planFollowing(index *snapshot.Survey, parent *snapshot.Table) *plan {
 		if note.Follows == nil {
 			continue
 		}
+		var twin *carbon.Entry
 		it := index.Item(note.Key)
 		if parent != nil && it != nil && (it.Park == nil || index.ByID(it.Key.ID) == nil) {
-			if e := parent.Entry(*note.Follows); e != nil && e.Status.Live() {
-				p.revive(it)
-				p.step(actionRecall, it.Key.ID, "with its parent")
-				continue
-			}
+			twin = parent.Entry(*note.Follows)
 		}
-		note.Follows = nil
-		p.put(note)
+		switch {
+		case twin != nil && twin.Status.Live():
+			p.revive(it)
+			p.step(actionRecall, it.Key.ID, "with its parent")
+		case twin != nil && it.Park != nil && twin.Status.Retired() && !twin.Invisible:
+			p.unparkRetired(it, parent.Unmarked(twin))
+		default:
+			note.Follows = nil
+			p.put(note)
+		}
 	}
 	return p
+}
+
+// unparkRetired puts an index's parked segment back into tablestatus, retired like its twin, whose recall needs it.
+func (p *plan) unparkRetired(it *snapshot.Item, twin *carbon.Entry) {
+	at := cmp.Or(twin.RetiredAt, p.Now.UnixMilli())
+	e := it.Entry.Retired(carbon.MarkedForDelete, at)
+	if twin.MergedInto != "" {
+		e = it.Entry.Merged(twin.MergedInto, at)
+	}
+	p.added, p.unpark = append(p.added, e), append(p.unpark, p.Journal.Note(it.Key))
+	p.put(journal.Note{Key: it.Key})
 }
 
 func isFollowing(t *snapshot.Table) bool {

@@ -100,6 +100,9 @@ func (s *Survey) followParent() error {
 		return err
 	}
 	t, err := s.w.Fresh(dir)
+	if errors.Is(err, ErrNotTable) {
+		return nil // It has gone since the database was listed.
+	}
 	if err != nil {
 		return err
 	}

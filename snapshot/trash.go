@@ -240,10 +240,8 @@ func entryName[T any](base string, deadline time.Time, endless bool, taken map[s
 
 // PlainName strips the deadline from the name of an entry in the trash.
 func PlainName(name string) string {
-	for _, mark := range []string{"@expires-", "@held"} {
-		if i := strings.LastIndex(name, mark); i >= 0 {
-			return name[:i]
-		}
+	if i := max(strings.LastIndex(name, "@expires-"), strings.LastIndex(name, "@held")); i >= 0 {
+		return name[:i]
 	}
 	return name
 }
