@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -85,6 +86,8 @@ func mount(o *opened, point string, greet func(point string)) error {
 		return err
 	}
 	defer stopMetrics()
+	// Threads that wait for the kernel's requests keep their processors until the runtime takes them back.
+	runtime.GOMAXPROCS(max(4, runtime.GOMAXPROCS(0)))
 	m, err := fusefs.New(o.w, point, cfg)
 	if err != nil {
 		return err
