@@ -39,7 +39,7 @@ func (f *fileSystem) probePassthrough() error {
 	switch {
 	case f.cfg.NoPassthrough:
 		return errors.New("--no-passthrough was given")
-	case !store.IsLocal(f.st):
+	case f.remote:
 		return errors.New("the store is not on local disk")
 	case f.server.KernelSettings().Flags64()&fuse.CAP_PASSTHROUGH == 0:
 		return errors.New("the kernel does not offer it; that needs Linux 6.9 with CONFIG_FUSE_PASSTHROUGH")

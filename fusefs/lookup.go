@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"path"
 	"syscall"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
@@ -34,6 +35,9 @@ func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, o
 	}
 	if err != nil {
 		return f.status(err)
+	}
+	if c := &a.children[0]; c.settled && !c.isDir() {
+		f.wantsFilesUntil.Store(time.Now().Add(time.Second).UnixNano())
 	}
 	f.mu.Lock()
 	tb := f.link(parent, &a.children[0], a.in, a.version, out).table

@@ -9,6 +9,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -62,6 +63,10 @@ type fileSystem struct {
 	ctx context.Context
 	// brief and long are how long the kernel may cache what is and is not volatile.
 	brief, long time.Duration
+
+	remote bool
+	// wantsFilesUntil is when listings stop carrying the attributes of files, in Unix nanoseconds.
+	wantsFilesUntil atomic.Int64
 
 	watcher  store.Watcher
 	listings *lru.Cache[listingKey, *listing]
@@ -125,7 +130,7 @@ func newFileSystem(ctx context.Context, w *snapshot.Warehouse, cfg Config) *file
 	cfg.Log, cfg.Poll = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)), cmp.Or(cfg.Poll, time.Second)
 	cfg.maxNodes = cmp.Or(cfg.maxNodes, defaultMaxNodes)
 	f := &fileSystem{
-		RawFileSystem: fuse.NewDefaultRawFileSystem(), w: w, st: w.Store, cfg: cfg, ctx: ctx,
+		RawFileSystem: fuse.NewDefaultRawFileSystem(), w: w, st: w.Store, cfg: cfg, ctx: ctx, remote: !store.IsLocal(w.Store),
 		brief: cfg.Poll / 2, long: time.Hour, lastID: fuse.FUSE_ROOT_ID,
 		staleName: newQueue[staleName](), changed: newQueue[*table](), crowded: make(chan struct{}, 1),
 		handles: map[uint64]*handle{}, tables: map[string]map[*table]bool{}, expiring: map[*node]time.Time{},
@@ -150,7 +155,7 @@ func (f *fileSystem) options() *fuse.MountOptions {
 	if f.cfg.AllowOther {
 		opts.Options = []string{"default_permissions"}
 	}
-	if f.cfg.NoPassthrough || !store.IsLocal(f.st) {
+	if f.cfg.NoPassthrough || f.remote {
 		opts.DisabledCapabilities = fuse.CAP_PASSTHROUGH
 	}
 	return opts

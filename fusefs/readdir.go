@@ -66,9 +66,12 @@ func (f *fileSystem) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEn
 }
 
 func (f *fileSystem) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+	// An inode for each file slows a walk that wants only names. One that wants
+	// more looks a file up, and so asks for them. A remote look-up costs too much for that.
+	withFiles := f.remote || time.Now().UnixNano() < f.wantsFilesUntil.Load()
 	return f.readDir(in, func(n *node, l *listing, c *found, e fuse.DirEntry) bool {
 		entry := out.AddDirLookupEntry(e)
-		if entry != nil && c != nil {
+		if entry != nil && c != nil && (withFiles || !c.settled || c.isDir()) {
 			f.link(n, c, l.in, l.version, entry)
 		}
 		return entry != nil
