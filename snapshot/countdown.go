@@ -65,8 +65,8 @@ func (r *Row) setDeadline(it *Item, now time.Time) {
 	}
 }
 
-// Rows returns the countdown of the table's trash.
-func (s *Survey) Rows() []Row {
+// rows returns the countdown of the table's trash.
+func (s *Survey) rows() []Row {
 	rows := make([]Row, len(s.Items))
 	Each(len(rows), parallelReads, func(i int) {
 		it := s.Items[i]
@@ -158,7 +158,7 @@ func (w *Warehouse) Countdown(found Inventory, allowed func(name string) bool) C
 
 // Countdown returns the trash of this table.
 func (s *Survey) Countdown() Countdown {
-	c := Countdown{Rows: s.Rows()}
+	c := Countdown{Rows: s.rows()}
 	if s.Damaged {
 		c.Problems = []error{s.Frozen}
 	} else if s.Frozen != nil {
@@ -169,19 +169,23 @@ func (s *Survey) Countdown() Countdown {
 
 // CountdownFile returns the content of a table's .countdown.
 func (s *Survey) CountdownFile() []byte {
-	text := s.Countdown().File(s.Now, false)
+	return append(s.Countdown().File(s.Now, false), s.LeakLines("# ")...)
+}
+
+// LeakLines returns the countdown of the table's leaks, with prefix before each line.
+func (s *Survey) LeakLines(prefix string) (text []byte) {
 	if s.Frozen != nil {
-		return text
+		return nil
 	}
 	leaks, _, err := s.Leaks()
 	if err != nil {
-		return fmt.Appendf(text, "# leaks are unknown: %s\n", Plain(err.Error()))
+		return fmt.Appendf(nil, "%sleaks are unknown: %s\n", prefix, Plain(err.Error()))
 	}
 	for _, leak := range leaks {
 		var r Row
 		r.setDeadline(leak, s.Now)
 		size, _ := s.Size(leak) // Its files are known already.
-		text = fmt.Appendf(text, "# %s (%s, %s): %s\n", Plain(leak.Name), leak.Reason, FormatBytes(size), r.left(s.Now))
+		text = fmt.Appendf(text, "%s%s (%s, %s): %s\n", prefix, Plain(leak.Name), leak.Reason, FormatBytes(size), r.left(s.Now))
 	}
 	return text
 }

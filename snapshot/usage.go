@@ -19,6 +19,8 @@ type Usage struct {
 	// Overdue is what the reaper could have deleted by now, and OverdueSince is its oldest deadline.
 	Overdue      int64     `json:"overdue_bytes"`
 	OverdueSince time.Time `json:"overdue_since,omitzero"`
+	// Leaked is the engines' garbage that the reaper will delete. It is no part of Trashed.
+	Leaked int64 `json:"leaked_bytes"`
 	// NextDeadline is the earliest one that has not passed.
 	NextDeadline time.Time `json:"next_deadline,omitzero"`
 	Paused       bool      `json:"paused,omitempty"`
@@ -38,6 +40,7 @@ func earlier(a, b time.Time) time.Time {
 func (u *Usage) Add(o Usage) {
 	u.LiveSegments, u.TrashedSegments = u.LiveSegments+o.LiveSegments, u.TrashedSegments+o.TrashedSegments
 	u.Live, u.Trashed, u.Held, u.Overdue = u.Live+o.Live, u.Trashed+o.Trashed, u.Held+o.Held, u.Overdue+o.Overdue
+	u.Leaked += o.Leaked
 	u.OverdueSince, u.NextDeadline = earlier(u.OverdueSince, o.OverdueSince), earlier(u.NextDeadline, o.NextDeadline)
 }
 
@@ -77,6 +80,14 @@ func (s *Survey) Usage() Usage {
 	Each(len(sizes), parallelReads, func(i int) { sizes[i], _ = s.Size(s.Items[i]) })
 	for i, it := range s.Items {
 		u.count(it, sizes[i], s.Now, u.ReadOnly == "")
+	}
+	if s.Frozen == nil {
+		leaks, _, _ := s.Leaks() // The reaper and Check report that.
+		for _, leak := range leaks {
+			if size, _ := s.Size(leak); leak.Hold == nil {
+				u.Leaked += size
+			}
+		}
 	}
 	for _, note := range s.Journal.Notes() {
 		if note.Claim != nil {

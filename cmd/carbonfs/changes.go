@@ -26,7 +26,16 @@ func (o *opened) table() (string, error) {
 
 // deleted resolves the TABLE argument to a table in the trash, or to nil. Of several with one name, it takes the newest.
 func (o *opened) deleted() (*snapshot.DeletedTable, error) {
-	dirs, err := o.w.Spellings(strings.Replace(o.Args().Get(1), snapshot.TrashName+"/", "", 1))
+	all, err := o.deletedNamed(o.Args().Get(1))
+	if len(all) == 0 {
+		return nil, err
+	}
+	return all[0], nil
+}
+
+// deletedNamed returns the tables in the trash that a TABLE argument may mean, the newest first.
+func (o *opened) deletedNamed(name string) ([]*snapshot.DeletedTable, error) {
+	dirs, err := o.w.Spellings(strings.Replace(name, snapshot.TrashName+"/", "", 1))
 	for _, dir := range dirs {
 		if dir == o.w.Store.Root() {
 			continue
@@ -35,8 +44,8 @@ func (o *opened) deleted() (*snapshot.DeletedTable, error) {
 		if err != nil {
 			return nil, err
 		}
-		if i := slices.IndexFunc(all, func(d *snapshot.DeletedTable) bool { return d.IsNamed(path.Base(dir)) }); i >= 0 {
-			return all[i], nil
+		if all = slices.DeleteFunc(all, func(d *snapshot.DeletedTable) bool { return !d.IsNamed(path.Base(dir)) }); len(all) > 0 {
+			return all, nil
 		}
 	}
 	return nil, err

@@ -31,6 +31,7 @@ func TestLeaksHaveACountdownToo(t *testing.T) {
 	s.equal("an old update file, right after the first sighting", s.exists("sales/t/Metadata/tableupdatestatus-1798171863616"), true)
 	s.mount("--read-only")
 	s.contains(s.sh("sales/t", "cat .trash/.countdown"), "# Metadata/tableupdatestatus-1798171863616 (superseded tableupdatestatus", "): 59m")
+	s.contains(s.run(0, "trash"), "# sales/t: Metadata/tableupdatestatus-1798171863616 (superseded tableupdatestatus", "): 59m")
 	s.ageSightings("sales/t", 61*time.Minute)
 	s.run(0, "reap")
 	s.equal("the store", s.picture(s.store), s.cleaned())
@@ -84,6 +85,21 @@ func TestTheEnginesOwnTrashGoesAfterAWeek(t *testing.T) {
 	s.equal("the trash of t, if the engines keep theirs for longer", s.exists("sales/t/.Trash/*"), true)
 	s.run(0, "reap")
 	s.equal("the trash of t, and of p", []bool{s.exists("sales/t/.Trash/*"), s.exists("sales/p/.Trash/*/Segment_1/*")}, []bool{false, true})
+}
+
+func TestStatusCountsLeaksAsFreeable(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "21-default-database", 3*time.Hour)
+	s.write("nolocation.db/t/.Trash/"+millis(time.Hour)+"/Segment_9/part-0-0_batchno0-0-9-1798171863616.snappy.carbondata", strings.Repeat("x", 50_000))
+	first := func() string { return strings.Split(s.run(0, "status"), "\n")[1] }
+	s.matches(first(), `nolocation.db/t +1 +2.0 kB +2.0 kB +0 B +2.0 kB +50.0 kB +-`)
+	s.contains(s.run(0, "mount", s.dir, "--dry-run"), "have leaked 50.0 kB")
+	s.contains(s.run(0, "trash"), "# nolocation.db/t: .Trash/", "(the engine's own trash, 50.0 kB): 6d22h59m")
+	s.run(0, "hold", "nolocation.t")
+	s.matches(first(), `t +1 .*`)
+	s.run(0, "release", "nolocation.t")
+	s.run(0, "purge", "--all", "--yes")
+	s.equal("the trash", s.run(0, "trash"), "The trash is empty.\n")
 }
 
 func TestOrphansAreOnlyReportedUnlessAskedFor(t *testing.T) {

@@ -185,8 +185,8 @@ func (o *opened) outlook(found snapshot.Inventory) string {
 	case !total.NextDeadline.IsZero():
 		text = fmt.Sprintf("%s in the trash will be deleted, from %s.", size, total.NextDeadline.Format(time.RFC3339))
 	}
-	if o.w.LongRunning {
-		text += " The engines' leaks are reaped too; `carbonfs check` lists them."
+	if o.w.LongRunning && total.Leaked > 0 {
+		text += fmt.Sprintf(" The engines have leaked %s, which will be deleted too; `carbonfs trash` says when.", snapshot.FormatBytes(total.Leaked))
 	}
 	if damaged > 0 {
 		text += fmt.Sprintf(" Damage stops all change to %s; see `carbonfs status`.", counted(damaged, "table"))

@@ -156,10 +156,13 @@ func (o *opened) dirs() ([]string, error) {
 	var dirs []string
 	var errs []error
 	for _, name := range o.Args().Tail() {
-		if dir, _, err := o.w.Resolve(name); err != nil {
-			errs = append(errs, err)
-		} else {
+		dir, _, err := o.w.Resolve(name)
+		if err == nil {
 			dirs = append(dirs, dir)
+		} else if deleted, _ := o.deletedNamed(name); len(deleted) == 0 {
+			errs = append(errs, err)
+		} else if o.Command.Name != "trash" {
+			errs = append(errs, fmt.Errorf("%s is a deleted table; see `carbonfs trash`, or name the folder that held it", name))
 		}
 	}
 	if o.Command.Name == "reap" {

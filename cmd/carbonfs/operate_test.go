@@ -90,8 +90,8 @@ func TestStatusSaysWhenToPage(t *testing.T) {
 	s := newSite(t, "21-default-database", 3*time.Hour)
 	s.run(0, "hold", "nolocation.t")
 	lines := strings.Split(s.run(0, "status"), "\n")
-	s.matches(lines[1], `t +1 +2.1 kB +8.2 kB +0 B +8.2 kB +-`)
-	s.matches(lines[2], `nolocation.db/t +1 +2.0 kB +2.0 kB +2.0 kB +0 B +-`)
+	s.matches(lines[1], `t +1 +2.1 kB +8.2 kB +0 B +8.2 kB +0 B +-`)
+	s.matches(lines[2], `nolocation.db/t +1 +2.0 kB +2.0 kB +2.0 kB +0 B +0 B +-`)
 	s.contains(s.run(1, "status", "--check"), "t: 8.2 kB has been overdue for 2h")
 	s.run(0, "status", "--check", "--max-overdue", "3h")
 	s.run(0, "reap")
@@ -99,7 +99,7 @@ func TestStatusSaysWhenToPage(t *testing.T) {
 	var usages []map[string]any
 	s.decode(&usages, "status", "nolocation.db")
 	s.equal("the JSON", usages, []map[string]any{{
-		"table": "nolocation.db/t", "live_segments": 1.0, "trashed_segments": 1.0, "live_bytes": 2062.0, "trashed_bytes": 2062.0, "held_bytes": 2062.0, "overdue_bytes": 0.0,
+		"table": "nolocation.db/t", "live_segments": 1.0, "trashed_segments": 1.0, "live_bytes": 2062.0, "trashed_bytes": 2062.0, "held_bytes": 2062.0, "overdue_bytes": 0.0, "leaked_bytes": 0.0,
 	}})
 }
 

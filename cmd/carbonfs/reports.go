@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,8 +18,9 @@ import (
 
 func statusCommand() *cli.Command {
 	return &cli.Command{
-		Name: "status", ArgsUsage: "STORE [TABLE…]", Usage: "Show the live, trashed, held and overdue bytes of each table",
-		Description: "Tables come in the order of what can be freed. Trashed bytes include the held and the overdue ones.",
+		Name: "status", ArgsUsage: "STORE [TABLE…]", Usage: "Show the live, trashed, held, overdue and leaked bytes of each table",
+		Description: `Tables come in the order of what can be freed. Trashed bytes include the held and the overdue
+ones. Leaked bytes are garbage that the engines have left, which the reaper deletes too.`,
 		Flags: storeFlags(jsonFlag(),
 			onceFlag("check", "exit 1 also if anything is overdue for too long, so that someone can be paged"),
 			durationFlag("", "max-overdue", "30m", "with --check, how long an entry may be overdue, as a `DURATION`")),
@@ -48,9 +50,9 @@ func (o *opened) usages(found snapshot.Inventory) ([]snapshot.Usage, error) {
 
 func status(o *opened) error {
 	usages, err := o.usages(o.inventory())
-	slices.SortStableFunc(usages, func(a, b snapshot.Usage) int { return cmp.Compare(b.Trashed-b.Held, a.Trashed-a.Held) })
+	slices.SortStableFunc(usages, func(a, b snapshot.Usage) int { return cmp.Compare(freeable(b), freeable(a)) })
 	errs, total := []error{err}, snapshot.Usage{Table: "TOTAL"}
-	rows := [][]string{{"TABLE", "SEGMENTS", "LIVE", "TRASHED", "HELD", "OVERDUE", "NOTE"}}
+	rows := [][]string{{"TABLE", "SEGMENTS", "LIVE", "TRASHED", "HELD", "OVERDUE", "LEAKED", "NOTE"}}
 	for _, u := range usages {
 		total.Add(u)
 		rows = append(rows, usageRow(u))
@@ -71,6 +73,8 @@ func status(o *opened) error {
 	return errors.Join(append(errs, o.printTable(rows))...)
 }
 
+func freeable(u snapshot.Usage) int64 { return u.Trashed - u.Held + u.Leaked }
+
 func usageRow(u snapshot.Usage) []string {
 	note := "-"
 	switch {
@@ -82,32 +86,41 @@ func usageRow(u snapshot.Usage) []string {
 		note = "paused"
 	}
 	size := snapshot.FormatBytes
-	return []string{u.Table, strconv.Itoa(u.LiveSegments), size(u.Live), size(u.Trashed), size(u.Held), size(u.Overdue), note}
+	return []string{u.Table, strconv.Itoa(u.LiveSegments), size(u.Live), size(u.Trashed), size(u.Held), size(u.Overdue), size(u.Leaked), note}
 }
 
 func trashCommand() *cli.Command {
 	return &cli.Command{
 		Name: "trash", ArgsUsage: "STORE [TABLE…]", Usage: "Show the countdown of each retired segment and deleted table",
-		Description: "For each entry it gives the time left, its size, why it is there, and what a recall would do or why it would be refused.",
-		Flags:       storeFlags(jsonFlag()),
-		Action:      withStore(1, -1, trash),
+		Description: `For each entry it gives the time left, its size, why it is there, and what a recall would do
+or why it would be refused. The engines' leaks follow, on lines that start with #.`,
+		Flags:  storeFlags(jsonFlag()),
+		Action: withStore(1, -1, trash),
 	}
 }
 
 func trash(o *opened) error {
+	type part struct {
+		snapshot.Countdown
+		leaks []byte
+	}
 	found := o.inventory()
-	parts, err := eachOf(o, found.Tables, func(dir string) ([]snapshot.Countdown, error) {
+	parts, err := eachOf(o, found.Tables, func(dir string) ([]part, error) {
 		s, err := o.survey(dir)
 		if err != nil {
 			return nil, err
 		}
-		return []snapshot.Countdown{s.Countdown()}, nil
+		p := part{Countdown: s.Countdown()}
+		if !o.Bool("json") {
+			p.leaks = s.LeakLines("# " + snapshot.Plain(s.Name) + ": ")
+		}
+		return []part{p}, nil
 	})
 	found.Tables = nil
-	rows, errs := []snapshot.Row{}, []error{err}
+	rows, leaks, errs := []snapshot.Row{}, []byte{}, []error{err}
 	o.bar.stop()
-	for _, part := range append(parts, o.w.Countdown(found, nil)) {
-		rows, errs = append(rows, part.Rows...), append(errs, part.Problems...)
+	for _, part := range append(parts, part{Countdown: o.w.Countdown(found, nil)}, part{Countdown: o.namedDeleted(found.Folders)}) {
+		rows, leaks, errs = append(rows, part.Rows...), append(leaks, part.leaks...), append(errs, part.Problems...)
 		for _, note := range part.Notes {
 			say(o.App.ErrWriter, "carbonfs: %s", note)
 		}
@@ -120,7 +133,28 @@ func trash(o *opened) error {
 	case errors.Join(errs...) == nil:
 		say(o.App.Writer, "The trash is empty.")
 	}
+	if err == nil && len(leaks) > 0 {
+		_, err = o.App.Writer.Write(leaks)
+	}
 	return errors.Join(append(errs, err)...)
+}
+
+// namedDeleted returns the countdown of the deleted tables that the arguments name, outside the folders in shown.
+func (o *opened) namedDeleted(shown []string) (named snapshot.Countdown) {
+	wanted := map[string][]string{}
+	for _, name := range o.Args().Tail() {
+		all, _ := o.deletedNamed(name) // The inventory reports a name that leads nowhere.
+		for _, d := range all {
+			if !slices.Contains(shown, d.Folder) {
+				wanted[d.Folder] = append(wanted[d.Folder], d.Name)
+			}
+		}
+	}
+	for _, folder := range slices.Sorted(maps.Keys(wanted)) {
+		rows := o.w.Countdown(snapshot.Inventory{Folders: []string{folder}}, nil).Rows
+		named.Rows = append(named.Rows, slices.DeleteFunc(rows, func(r snapshot.Row) bool { return !slices.Contains(wanted[folder], r.Name) })...)
+	}
+	return named
 }
 
 func checkCommand() *cli.Command {

@@ -59,6 +59,9 @@ func TestTwoTablesOfOneNameAreDeletedAndComeBack(t *testing.T) {
 		}
 	})
 	s.equal("deleted tables", s.sh("sales", "mv st2 .trash/; ls .trash | wc -l"), "2")
+	s.equal("rows for their name, one's own name, and that with its folder", []int{len(s.trash("sales.st2")), len(s.trash("sales/" + s.trash()[0].Name)), len(s.trash("sales", "sales/st2"))}, []int{2, 1, 2})
+	s.contains(s.run(0, "trash", "sales/st2"), "table deleted")
+	s.contains(s.run(1, "status", "sales/st2"), "sales/st2 is a deleted table")
 	s.contains(s.run(0, "recall", "sales.st2", "--as", "newer"), "REFRESH TABLE sales.newer;")
 	s.equal("the database", s.sh("sales", "mv .trash/st2@* older; ls . .trash"), ".: newer older .trash: older.trash")
 	s.equal("the first table", s.files(filepath.Join(s.store, "sales/older"), "LockFiles", ".carbonfs"), first)
