@@ -21,6 +21,8 @@ import (
 type relay struct {
 	cut    atomic.Pointer[cut]
 	silent atomic.Bool // swallows every request
+	// ignore has the namenode answer the next recoverLease, and do nothing.
+	ignore atomic.Bool
 	calls  atomic.Int64
 }
 
@@ -90,6 +92,10 @@ func (r *relay) serve(client net.Conn, address string) {
 		}
 		if !calls("renewLease") {
 			r.calls.Add(1)
+		}
+		if calls("recoverLease") && r.ignore.Swap(false) {
+			// Its name is as long, and its request and reply have the same shape.
+			copy(request[bytes.Index(request, []byte("recoverLease")):], "isFileClosed")
 		}
 		if c := r.cut.Load(); c != nil && calls(c.method) && r.cut.CompareAndSwap(c, nil) {
 			awaited.Store(c)
@@ -192,6 +198,36 @@ func TestEachChangeHappensOnceThoughACallIsLost(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAppendOutlastsARecoveryThatGoesNowhere(t *testing.T) {
+	t.Parallel()
+	r, s, direct := openRelayed(t, hdfs.Options{Timeout: time.Minute})
+	journal := create(t, direct, "journal", "old")
+	r.ignore.Store(true)
+	r.cut.Store(&cut{method: "complete"})
+	must(t, s.Append(journal, []byte("+1")))
+	holds(t, s, journal, "old+1")
+	if r.ignore.Load() {
+		t.Error("no recovery was asked for")
+	}
+}
+
+func TestAppendTakesNoOtherWritersBytesForItsOwn(t *testing.T) {
+	t.Parallel()
+	r, s, other := openRelayed(t, hdfs.Options{})
+	journal := create(t, other, "journal", "")
+	r.cut.Store(&cut{"addBlock", true, func() {
+		r.cut.Store(&cut{"recoverLease", true, func() {
+			if err := other.Append(journal, []byte("theirs")); err != nil {
+				t.Error(err)
+			}
+		}})
+	}})
+	if err := s.Append(journal, []byte("ours")); !errors.Is(err, syscall.EIO) {
+		t.Errorf("got %v", err)
+	}
+	holds(t, s, journal, "theirs")
 }
 
 func TestASecondTrySparesWhatOthersDidMeanwhile(t *testing.T) {

@@ -1,6 +1,7 @@
 package hdfs
 
 import (
+	"bytes"
 	"errors"
 	"io/fs"
 	"syscall"
@@ -118,22 +119,27 @@ type appending struct {
 	data  []byte
 
 	holder string    // may have been left with the lease
+	asked  time.Time // when the namenode was last asked to end that lease
 	before *fileInfo // the file before bytes were sent, once any may have been
-	synced bool      // every datanode has them all
 }
 
+// recoverAgain is how long the namenode gets to close a file before it is asked
+// again. It may have given the job to a dead datanode, and would wait for the
+// lease's hard limit. On old releases, asking too soon aborts a recovery under way.
+const recoverAgain = 10 * time.Second
+
 func (a *appending) attempt(c *client) error {
-	if a.holder != "" {
+	if a.holder != "" && time.Since(a.asked) > recoverAgain {
 		if err := c.dropLease(a.name, a.holder); err != nil {
 			return err
 		}
-		a.holder = ""
+		a.asked = time.Now()
 	}
 	if a.before != nil {
 		if done, err := a.outcome(c); done || err != nil {
 			return err
 		}
-		a.before, a.synced = nil, false
+		a.before = nil
 	}
 	info, err := c.stat(a.name)
 	if err == nil {
@@ -142,19 +148,18 @@ func (a *appending) attempt(c *client) error {
 	if err != nil || len(a.data) == 0 {
 		return err
 	}
-	a.holder, c.writing = c.Name(), true
+	c.writing = true
 	w, err := c.Append(a.name)
 	if err = explain(err); isFinal(err) && errors.Is(err, syscall.EWOULDBLOCK) {
-		a.holder = ""
 		return notYet{err.Error()}
-	} else if err != nil {
+	}
+	if a.holder, a.asked = c.Name(), (time.Time{}); err != nil {
 		return err
 	}
 	a.before = info
 	if err := writeAndSync(w, a.data); err != nil {
 		return err
 	}
-	a.synced = true
 	return a.store.finish(c, w)
 }
 
@@ -170,12 +175,28 @@ func (a *appending) outcome(c *client) (done bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if added := info.Size() - a.before.Size(); info.st.Ino == a.before.st.Ino {
-		if added == 0 || a.synced && added >= int64(len(a.data)) {
-			return added > 0, nil
+	switch added := info.Size() - a.before.Size(); {
+	case info.st.Ino != a.before.st.Ino:
+	case added == 0:
+		return false, nil
+	case added >= int64(len(a.data)):
+		if landed, err := a.landed(c, info); landed || err != nil {
+			return err == nil, err
 		}
 	}
 	return false, fault{syscall.EIO, "the write broke off, and some of it may have been added"}
+}
+
+// landed tells our bytes from those that another writer added once the file was closed.
+func (a *appending) landed(c *client, info *fileInfo) (bool, error) {
+	st, err := a.store.openStream(c, sourceOf(a.name, info))
+	if err != nil {
+		return false, err
+	}
+	defer st.reader.Close() //nolint:errcheck // It only closes a socket.
+	found := make([]byte, len(a.data))
+	err = st.readAt(found, a.before.Size())
+	return bytes.Equal(found, a.data), err
 }
 
 // dropLease has the namenode close a file, if holder, one of ours, has it open.
