@@ -2,6 +2,7 @@ package reaper
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -121,8 +122,7 @@ func (r *Reaper) open(held *heldLocks, s *snapshot.Survey) (*writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A staged file may go only once no journal can name it. On HDFS, a dead
-	// writer's last line can stay unseen until the next append.
+	// A staged file may go only once no journal can name it.
 	if !w.journal.Appendable || w.journal.Bloated() || len(s.Staged) > 0 {
 		err = w.rewriteJournal()
 	}
@@ -158,14 +158,20 @@ func (r *Reaper) create(name string, data []byte, like fs.FileInfo) error {
 
 func (w *writer) rewriteJournal() error {
 	data := w.journal.Compacted()
-	staged, err := w.stage(stagedName(), data, w.like)
-	if err == nil {
-		err = w.replace(staged, journal.Path)
-	}
+	err := w.writeWhole(journal.Path, data, w.like)
 	if err == nil {
 		w.journal, err = journal.Parse(data, func(string) bool { return false })
 	}
 	return err
+}
+
+// writeWhole gives a file of the table new content, all at once.
+func (w *writer) writeWhole(name string, data []byte, like fs.FileInfo) error {
+	staged, err := w.stage(stagedName(), data, like)
+	if err != nil {
+		return err
+	}
+	return w.replace(staged, name)
 }
 
 // replace durably renames a staged file into place, unless a lock may be lost.
@@ -217,7 +223,15 @@ func (w *writer) appendLine(line []byte) error {
 	if err := w.held.check(); err != nil {
 		return err
 	}
-	return w.r.st.Append(w.s.Path(journal.Path), line)
+	name := w.s.Path(journal.Path)
+	if err := w.r.st.Append(name, line); !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	data, info, err := w.r.st.ReadFile(name, journal.MaxBytes)
+	if err != nil {
+		return err
+	}
+	return w.writeWhole(journal.Path, append(data, line...), info)
 }
 
 // commit carries out a plan. After a failure the table is as it was, or as the
@@ -272,11 +286,7 @@ func (w *writer) prepare(p *plan, staged string) error {
 	if like == nil {
 		like = w.like
 	}
-	history, err := w.stage(stagedName(), p.history, like)
-	if err != nil {
-		return err
-	}
-	return w.replace(history, carbon.HistoryFile)
+	return w.writeWhole(carbon.HistoryFile, p.history, like)
 }
 
 func (r *Reaper) probeClock(name string, like fs.FileInfo) error {

@@ -30,6 +30,8 @@ type crashLayout struct {
 	shared []string
 	// foreign is a file that carbonfs knows nothing about.
 	foreign string
+	// noAppend makes the store refuse appends, as HDFS does.
+	noAppend bool
 }
 
 var crashLayouts = []crashLayout{
@@ -40,6 +42,7 @@ var crashLayouts = []crashLayout{
 	{name: "flat", corpus: "19-flat-folder", table: "t", shared: []string{"."}},
 	{name: "secondary", corpus: "11-secondary-index", table: "t"},
 	{name: "bloom", corpus: "11b-bloom-index", table: "t"},
+	{name: "no-append", corpus: "01-minor", table: "st2", noAppend: true},
 }
 
 // crashFailer is a *testing.T, a *rapid.T or a crashPoint.

@@ -130,9 +130,17 @@ func crashNewWorld(t crashFailer, root string, layout crashLayout, now time.Time
 // restart starts a new process, which remembers nothing.
 func (w *crashWorld) restart() {
 	w.st.Restart()
-	w.w = snapshot.New(w.st, store.NewLocks(w.st, store.Options{}), w.opts)
+	var st store.Store = w.st
+	if w.layout.noAppend {
+		st = crashNoAppend{st}
+	}
+	w.w = snapshot.New(st, store.NewLocks(st, store.Options{}), w.opts)
 	w.r = reaper.New(w.w, reaper.Config{Parallel: 1})
 }
+
+type crashNoAppend struct{ store.Store }
+
+func (crashNoAppend) Append(string, []byte) error { return errors.ErrUnsupported }
 
 func (w *crashWorld) survey(dir string) *snapshot.Survey {
 	t, err := w.w.Fresh(dir)

@@ -25,6 +25,13 @@ type File = interface {
 	Stat() (fs.FileInfo, error)
 }
 
+// Lender is a File that can be read without copying from its cache.
+type Lender = interface {
+	// Lend returns size bytes, or fewer at the end of the file. They must not
+	// be changed, nor used after giveBack.
+	Lend(size int, offset int64) (pieces [][]byte, giveBack func(), err error)
+}
+
 // Lock is a held lock. Closing it gives it back.
 type Lock = interface {
 	io.Closer
@@ -69,7 +76,8 @@ type Store interface {
 	// After a failure a short file may remain.
 	Create(name string, data []byte, like fs.FileInfo) error
 	// Append adds to a file that must exist, and syncs it.
-	// After a failure any part of data may have been added.
+	// After a failure any part of data may have been added. It fails with
+	// errors.ErrUnsupported where a failure could also cost earlier bytes.
 	Append(name string, data []byte) error
 	Mkdir(name string, like fs.FileInfo) error
 	// Replace atomically renames a file over another, which need not exist.

@@ -21,8 +21,6 @@ import (
 type relay struct {
 	cut    atomic.Pointer[cut]
 	silent atomic.Bool // swallows every request
-	// ignore has the namenode answer the next recoverLease, and do nothing.
-	ignore atomic.Bool
 	calls  atomic.Int64
 }
 
@@ -93,10 +91,6 @@ func (r *relay) serve(client net.Conn, address string) {
 		if !calls("renewLease") {
 			r.calls.Add(1)
 		}
-		if calls("recoverLease") && r.ignore.Swap(false) {
-			// Its name is as long, and its request and reply have the same shape.
-			copy(request[bytes.Index(request, []byte("recoverLease")):], "isFileClosed")
-		}
 		if c := r.cut.Load(); c != nil && calls(c.method) && r.cut.CompareAndSwap(c, nil) {
 			awaited.Store(c)
 			return c.delivered, c.delivered
@@ -160,17 +154,6 @@ func TestEachChangeHappensOnceThoughACallIsLost(t *testing.T) {
 			}
 			holds(t, s, dir+"/file", "file")
 		}},
-		{"Append", "append updateBlockForPipeline complete", func(t *testing.T, s store.Store, dir string, _ fs.FileInfo) {
-			must(t, s.Append(dir+"/file", []byte("+1")))
-			unlocked(t, s, dir+"/file")
-			must(t, s.Append(dir+"/file", []byte("+2")))
-			holds(t, s, dir+"/file", "file+1+2")
-		}},
-		{"FirstAppend", "append addBlock complete", func(t *testing.T, s store.Store, dir string, _ fs.FileInfo) {
-			must(t, s.Append(dir+"/empty", []byte("+1")))
-			unlocked(t, s, dir+"/empty")
-			holds(t, s, dir+"/empty", "+1")
-		}},
 		{"Lock", "append fsync complete", func(t *testing.T, s store.Store, dir string, _ fs.FileInfo) {
 			lock, err := s.TryLock(dir+"/empty", nil)
 			must(t, err)
@@ -198,36 +181,6 @@ func TestEachChangeHappensOnceThoughACallIsLost(t *testing.T) {
 			}
 		}
 	}
-}
-
-func TestAppendOutlastsARecoveryThatGoesNowhere(t *testing.T) {
-	t.Parallel()
-	r, s, direct := openRelayed(t, hdfs.Options{Timeout: time.Minute})
-	journal := create(t, direct, "journal", "old")
-	r.ignore.Store(true)
-	r.cut.Store(&cut{method: "complete"})
-	must(t, s.Append(journal, []byte("+1")))
-	holds(t, s, journal, "old+1")
-	if r.ignore.Load() {
-		t.Error("no recovery was asked for")
-	}
-}
-
-func TestAppendTakesNoOtherWritersBytesForItsOwn(t *testing.T) {
-	t.Parallel()
-	r, s, other := openRelayed(t, hdfs.Options{})
-	journal := create(t, other, "journal", "")
-	r.cut.Store(&cut{"addBlock", true, func() {
-		r.cut.Store(&cut{"recoverLease", true, func() {
-			if err := other.Append(journal, []byte("theirs")); err != nil {
-				t.Error(err)
-			}
-		}})
-	}})
-	if err := s.Append(journal, []byte("ours")); !errors.Is(err, syscall.EIO) {
-		t.Errorf("got %v", err)
-	}
-	holds(t, s, journal, "theirs")
 }
 
 func TestASecondTrySparesWhatOthersDidMeanwhile(t *testing.T) {
@@ -328,7 +281,8 @@ func survives(t *testing.T, c *storetest.Cluster, disturb func()) {
 		func(i int) error {
 			record := strings.Repeat("x", i%50) + "\n"
 			records += record
-			return s.Append(journal, []byte(record))
+			old, _, err := s.ReadFile(journal, 1<<30)
+			return errors.Join(err, s.Create(root+"/longer", append(old, record...), like), s.Replace(root+"/longer", journal))
 		},
 		func(int) error {
 			return errors.Join(s.Create(root+"/next", []byte("whole"), like), s.Replace(root+"/next", root+"/tablestatus"))

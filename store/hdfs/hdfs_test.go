@@ -119,6 +119,27 @@ func TestConformance(t *testing.T) {
 	})
 }
 
+func TestLentBytesOutlastTheCache(t *testing.T) {
+	t.Parallel()
+	c := storetest.SharedCluster(t)
+	root, data := upload(t, c, 8<<20+17)
+	f, err := open(t, c, root, hdfs.Options{CacheBytes: 1 << 20}).Open(root + "/big")
+	must(t, err)
+	loans := map[int][][]byte{}
+	for _, offset := range []int{0, 100_001, len(data) - 300_000, len(data) - 5, len(data)} {
+		pieces, giveBack, err := f.(store.Lender).Lend(300_000, int64(offset))
+		must(t, err)
+		defer giveBack()
+		loans[offset] = pieces
+	}
+	must(t, readsRight(f, data, 0, len(data)))
+	for offset, pieces := range loans {
+		if !bytes.Equal(bytes.Join(pieces, nil), data[offset:min(offset+300_000, len(data))]) {
+			t.Errorf("wrong bytes at %d", offset)
+		}
+	}
+}
+
 func TestSixteenReadersOfOneFile(t *testing.T) {
 	c := storetest.SharedCluster(t)
 	root, data := upload(t, c, 40<<20+17)
@@ -169,10 +190,24 @@ func TestCacheFollowsScansAndVersions(t *testing.T) {
 	// The same id and length, with other bytes.
 	c.Java(t).Do(t, "dfs", "-truncate", "0", root+"/big")
 	other := bytes.Repeat([]byte("x"), len(data))
-	must(t, s.Append(root+"/big", other))
+	must(t, javaAppends(t, c)(root+"/big", other))
 	f, err = s.Open(root + "/big")
 	must(t, err)
 	must(t, readsRight(f, other, 0, len(other)))
+}
+
+func javaAppends(t *testing.T, c *storetest.Cluster) func(name string, data []byte) error {
+	local := t.TempDir() + "/more"
+	return func(name string, data []byte) error {
+		must(t, os.WriteFile(local, data, 0o644))
+		_, err := c.Java(t).Try("dfs", "-appendToFile", local, name)
+		return err
+	}
+}
+
+func TestOpenFileGrows(t *testing.T) {
+	c, s := openShared(t)
+	storetest.OpenFileGrows(t, s, javaAppends(t, c))
 }
 
 func TestFlushedBytesOfAnOpenStreamAreRead(t *testing.T) {
@@ -249,21 +284,16 @@ func TestOnlyTheLeasesOfTheDeadLapse(t *testing.T) {
 	ours, err := s.TryLock(root+"/ours.lock", stat(t, s, root))
 	must(t, err)
 	living.Do(t, "lock-hdfs", root+"/living.lock")
-	journal := create(t, s, "journal", "one\n")
 	dead.Do(t, "lock-hdfs", root+"/dead.lock")
-	dead.Do(t, "stream", journal, "torn")
 	dead.Kill()
 
-	hasty := open(t, c, root, hdfs.Options{Timeout: 3 * time.Second})
-	if err := hasty.Append(journal, []byte("early")); !errors.Is(err, syscall.EIO) {
-		t.Fatalf("Append before the lease lapsed: %v", err)
+	if _, err := s.TryLock(root+"/dead.lock", nil); !store.IsBusy(err) {
+		t.Fatalf("TryLock before the lease lapsed: %v", err)
 	}
 	eventually(t, func() error {
 		_, err := s.TryLock(root+"/dead.lock", nil)
 		return err
 	})
-	must(t, s.Append(journal, []byte("\ntwo\n")))
-	holds(t, s, journal, "one\ntorn\ntwo\n")
 
 	if _, err := s.TryLock(root+"/living.lock", nil); !store.IsBusy(err) {
 		t.Errorf("TryLock of a living holder's lock: %v", err)
@@ -296,7 +326,9 @@ func TestOwnersAndPermissions(t *testing.T) {
 	must(t, s.Mkdir(root+"/folder", like))
 	must(t, s.Create(root+"/folder/file", nil, like))
 	engine := open(t, c, root, hdfs.Options{}, "HADOOP_USER_NAME=no-such-engine")
-	must(t, engine.Append(root+"/folder/file", []byte("x")))
+	writing, err := engine.TryLock(root+"/folder/file", nil)
+	must(t, err)
+	must(t, writing.Close())
 	if err := stranger.Remove(root + "/folder/file"); !errors.Is(err, fs.ErrPermission) {
 		t.Errorf("Remove in another's folder: %v", err)
 	}
@@ -321,7 +353,7 @@ func TestErasureCodedFileNamesTheCause(t *testing.T) {
 	c.Java(t).Do(t, "erasure-code", s.Root())
 	name := s.Root() + "/striped"
 	c.Java(t).Do(t, "dfs", "-touchz", name)
-	errs := map[string]error{"Append": s.Append(name, []byte("x")), "Create": s.Create(name+"2", []byte("x"), stat(t, s, name))}
+	errs := map[string]error{"Create": s.Create(name+"2", []byte("x"), stat(t, s, name))}
 	_, errs["Open"] = s.Open(name)
 	_, _, errs["ReadFile"] = s.ReadFile(name, 100)
 	for call, err := range errs {

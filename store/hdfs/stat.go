@@ -38,7 +38,7 @@ func (i *fileInfo) Mode() fs.FileMode {
 	return perm
 }
 
-// usable says why the file's content cannot be read or added to, if so.
+// usable says why the file's content cannot be read or written, if so.
 func (i *fileInfo) usable() error {
 	switch {
 	case i.IsDir():

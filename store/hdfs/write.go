@@ -1,10 +1,8 @@
 package hdfs
 
 import (
-	"bytes"
 	"errors"
 	"io/fs"
-	"syscall"
 	"time"
 
 	gohdfs "github.com/colinmarc/hdfs/v2"
@@ -105,113 +103,9 @@ func (s *Store) finish(c *client, w *gohdfs.FileWriter) error {
 	return fromDatanode(err)
 }
 
-// Append implements store.Store. It waits for another writer, be it a dead one
-// whose lease has yet to lapse, and never takes the lease away.
-func (s *Store) Append(name string, data []byte) error {
-	a := &appending{store: s, name: name, data: data}
-	return s.do("append to", name, a.attempt)
-}
-
-// appending is what the attempts at one Append know of each other.
-type appending struct {
-	store *Store
-	name  string
-	data  []byte
-
-	holder string    // may have been left with the lease
-	asked  time.Time // when the namenode was last asked to end that lease
-	before *fileInfo // the file before bytes were sent, once any may have been
-}
-
-// recoverAgain is how long the namenode gets to close a file before it is asked
-// again. It may have given the job to a dead datanode, and would wait for the
-// lease's hard limit. On old releases, asking too soon aborts a recovery under way.
-const recoverAgain = 10 * time.Second
-
-func (a *appending) attempt(c *client) error {
-	if a.holder != "" && time.Since(a.asked) > recoverAgain {
-		if err := c.dropLease(a.name, a.holder); err != nil {
-			return err
-		}
-		a.asked = time.Now()
-	}
-	if a.before != nil {
-		if done, err := a.outcome(c); done || err != nil {
-			return err
-		}
-		a.before = nil
-	}
-	info, err := c.stat(a.name)
-	if err == nil {
-		err = info.usable()
-	}
-	if err != nil || len(a.data) == 0 {
-		return err
-	}
-	c.writing = true
-	w, err := c.Append(a.name)
-	if err = explain(err); isFinal(err) && errors.Is(err, syscall.EWOULDBLOCK) {
-		return notYet{err.Error()}
-	}
-	if a.holder, a.asked = c.Name(), (time.Time{}); err != nil {
-		return err
-	}
-	a.before = info
-	if err := writeAndSync(w, a.data); err != nil {
-		return err
-	}
-	return a.store.finish(c, w)
-}
-
-// outcome tells whether an attempt that broke off added everything or nothing.
-func (a *appending) outcome(c *client) (done bool, err error) {
-	switch closed, err := c.isClosed(a.name); {
-	case err != nil:
-		return false, err
-	case !closed:
-		return false, notYet{"the namenode has not closed the file after a write broke off"}
-	}
-	info, err := c.stat(a.name)
-	if err != nil {
-		return false, err
-	}
-	switch added := info.Size() - a.before.Size(); {
-	case info.st.Ino != a.before.st.Ino:
-	case added == 0:
-		return false, nil
-	case added >= int64(len(a.data)):
-		if landed, err := a.landed(c, info); landed || err != nil {
-			return err == nil, err
-		}
-	}
-	return false, fault{syscall.EIO, "the write broke off, and some of it may have been added"}
-}
-
-// landed tells our bytes from those that another writer added once the file was closed.
-func (a *appending) landed(c *client, info *fileInfo) (bool, error) {
-	st, err := a.store.openStream(c, sourceOf(a.name, info))
-	if err != nil {
-		return false, err
-	}
-	defer st.reader.Close() //nolint:errcheck // It only closes a socket.
-	found := make([]byte, len(a.data))
-	err = st.readAt(found, a.before.Size())
-	return bytes.Equal(found, a.data), err
-}
-
-// dropLease has the namenode close a file, if holder, one of ours, has it open.
-func (c *client) dropLease(name, holder string) error {
-	if held, err := c.holds(name, anyFile, holder); !held {
-		return err
-	}
-	blocks, err := c.locate(name)
-	if err != nil {
-		return err
-	}
-	// A namenode that has just started would recover the last block as empty.
-	if last := blocks.part("lastBlock"); last.IsValid() && last.get("locs").List().Len() == 0 {
-		return notYet{"no datanode has reported the file's last block"}
-	}
-	_, err = c.call("recoverLease", args{"src": name, "clientName": holder})
-	return err
+// Append implements store.Store. The library appends to just the replicas that
+// the namenode knows of, and gives them no new generation stamp. A replica that
+// was left out can then win a recovery, which drops acknowledged bytes.
+func (s *Store) Append(name string, _ []byte) error {
+	return s.failed("append to", name, errors.ErrUnsupported)
 }

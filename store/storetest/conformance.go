@@ -35,11 +35,10 @@ func Conformance(t *testing.T, open func(*testing.T) store.Store) {
 		{"ReadFileWhileReplaced", subject.readFileWhileReplaced},
 		{"ReadAt", subject.readAt},
 		{"ParallelReadAt", subject.parallelReadAt},
-		{"OpenFileGrows", subject.openFileGrows},
 		{"OpenFileMoves", subject.openFileMoves},
 		{"OpenFileIsReplaced", subject.openFileIsReplaced},
 		{"CreateAndMkdir", subject.createAndMkdir},
-		{"ManyAppends", subject.manyAppends},
+		{"Append", subject.append},
 		{"Replace", subject.replace},
 		{"Move", subject.move},
 		{"RacingMoves", subject.racingMoves},
@@ -55,7 +54,7 @@ func Conformance(t *testing.T, open func(*testing.T) store.Store) {
 			s := open(t)
 			root, err := s.Stat(s.Root())
 			must(t, err)
-			c.run(subject{t, s, root})
+			c.run(subject{t, s, root, !errors.Is(s.Append(s.Root(), nil), errors.ErrUnsupported)})
 		})
 	}
 }
@@ -65,6 +64,8 @@ type subject struct {
 	*testing.T
 	s    store.Store
 	root fs.FileInfo
+	// appends is false for a store that refuses every Append.
+	appends bool
 }
 
 func (c subject) at(name string) string { return path.Join(c.s.Root(), name) }
@@ -136,12 +137,14 @@ func (c subject) everyCall(name string) map[string]error {
 	errs := map[string]error{
 		"Create":    c.s.Create(name, []byte("x"), c.root),
 		"Mkdir":     c.s.Mkdir(name, c.root),
-		"Append":    c.s.Append(name, []byte("x")),
 		"Remove":    c.s.Remove(name),
 		"RemoveDir": c.s.RemoveDir(name),
 		"Move":      c.s.Move(name, c.at("elsewhere")),
 		"Replace":   c.s.Replace(name, c.at("elsewhere")),
 		"Move to":   c.s.Move(c.at("file"), name),
+	}
+	if c.appends {
+		errs["Append"] = c.s.Append(name, []byte("x"))
 	}
 	_, errs["Stat"] = c.s.Stat(name)
 	_, errs["List"] = c.s.List(name)
@@ -210,7 +213,6 @@ func (c subject) missingNames() {
 		_, err := c.s.Stat(c.at(name))
 		c.fails("Stat "+name, err, fs.ErrNotExist)
 	}
-	c.fails("Append", c.s.Append(c.at("missing"), []byte("x")), fs.ErrNotExist)
 	c.fails("Remove", c.s.Remove(c.at("missing")), fs.ErrNotExist)
 	c.lists(c.s.Root(), "file")
 }
@@ -327,12 +329,16 @@ func (c subject) parallelReadAt() {
 	c.reads(f, 0, len(data), string(data), nil)
 }
 
-func (c subject) openFileGrows() {
+// OpenFileGrows checks that an open file of s shows what add appends to it.
+func OpenFileGrows(t *testing.T, s store.Store, add func(name string, data []byte) error) {
+	root, err := s.Stat(s.Root())
+	must(t, err)
+	c := subject{T: t, s: s, root: root}
 	file := c.file("file", "")
 	f := c.open(file)
 	content := ""
 	for _, more := range []string{"one", "two", string(Noise(1<<20 + 7)), "three"} {
-		must(c, c.s.Append(file, []byte(more)))
+		must(c, add(file, []byte(more)))
 		content += more
 		c.reads(f, 0, len(content)+1, content, io.EOF)
 		if info, err := f.Stat(); err != nil || info.Size() != int64(len(content)) || info.Name() != "file" {
@@ -400,11 +406,18 @@ func (c subject) createAndMkdir() {
 		c.fails("Mkdir "+name, c.s.Mkdir(name, c.root), fs.ErrExist)
 	}
 	c.holds(file, "first")
-	c.fails("Append to a folder", c.s.Append(folder, []byte("x")), syscall.EISDIR)
 }
 
-func (c subject) manyAppends() {
+func (c subject) append() {
 	journal, want := c.file("journal", ""), ""
+	if !c.appends {
+		c.fails("Append", c.s.Append(journal, []byte("x")), errors.ErrUnsupported)
+		c.holds(journal, want)
+		return
+	}
+	c.fails("Append to nothing", c.s.Append(c.at("missing"), []byte("x")), fs.ErrNotExist)
+	c.fails("Append to a folder", c.s.Append(c.folder("folder"), []byte("x")), syscall.EISDIR)
+	OpenFileGrows(c.T, c.s, c.s.Append)
 	for i := range 60 {
 		record := strings.Repeat(strconv.Itoa(i), i) + "\n"
 		must(c, c.s.Append(journal, []byte(record)))
