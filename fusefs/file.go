@@ -182,11 +182,11 @@ func (f *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.
 		return nil, fuse.EBADF
 	}
 	if h.open != nil {
-		n, err := h.open.file.ReadAt(buf[:min(len(buf), int(in.Size))], int64(in.Offset))
+		result, err := readReal(h.open.file, buf[:min(len(buf), int(in.Size))], int64(in.Offset))
 		if err != nil && !errors.Is(err, io.EOF) {
 			return nil, f.status(fmt.Errorf("reading %s: %s", h.node.place(), err.Error()))
 		}
-		return fuse.ReadResultData(buf[:n]), fuse.OK
+		return result, fuse.OK
 	}
 	text := h.text
 	if h.node.kind == drafted {
@@ -195,6 +195,25 @@ func (f *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.
 	text = text[min(in.Offset, uint64(len(text))):]
 	return fuse.ReadResultData(text[:min(int(in.Size), len(text))]), fuse.OK
 }
+
+func readReal(file store.File, buf []byte, offset int64) (fuse.ReadResult, error) {
+	if lender, ok := file.(store.Lender); ok {
+		pieces, giveBack, err := lender.Lend(len(buf), offset)
+		return &loan{fuse.ReadResultVector(pieces), pieces, giveBack}, err
+	}
+	n, err := file.ReadAt(buf, offset)
+	return fuse.ReadResultData(buf[:n]), err
+}
+
+// loan is a reply that the kernel copies straight from a store's cache.
+type loan struct {
+	fuse.ReadResult
+	pieces   [][]byte
+	giveBack func()
+}
+
+func (l *loan) Slices() ([][]byte, fuse.Status) { return l.pieces, fuse.OK }
+func (l *loan) Done()                           { l.giveBack() }
 
 func (f *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) { f.release(in.Fh) }
 

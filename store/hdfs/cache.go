@@ -95,10 +95,12 @@ func (c *cache) fill(key chunkKey, fresh, previous *chunk, fill func([]byte) err
 	close(fresh.done)
 }
 
-func (c *cache) release(used *chunk) {
+func (c *cache) release(used ...*chunk) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	used.unuse()
+	for _, chunk := range used {
+		chunk.unuse()
+	}
 }
 
 func (c *cache) drop(key chunkKey) {

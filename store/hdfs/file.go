@@ -104,25 +104,40 @@ func (f *openFile) Stat() (fs.FileInfo, error) {
 	return info, nil
 }
 
-func (f *openFile) ReadAt(p []byte, offset int64) (int, error) {
-	n, err := f.readAt(p, offset)
+func (f *openFile) ReadAt(p []byte, offset int64) (n int, err error) {
+	err = f.read(offset, offset+int64(len(p)), func(c *chunk, piece []byte) {
+		n += copy(p[n:], piece)
+		f.store.cache.release(c)
+	})
 	if err == nil && n < len(p) {
 		return n, io.EOF
 	}
 	return n, f.store.failed("read", f.name, err)
 }
 
-func (f *openFile) readAt(p []byte, offset int64) (n int, err error) {
-	end := offset + int64(len(p))
+// Lend implements store.Lender.
+func (f *openFile) Lend(size int, offset int64) (pieces [][]byte, giveBack func(), err error) {
+	var lent []*chunk
+	giveBack = func() { f.store.cache.release(lent...) }
+	err = f.read(offset, offset+int64(size), func(c *chunk, piece []byte) { lent, pieces = append(lent, c), append(pieces, piece) })
+	if err != nil {
+		giveBack()
+		return nil, nil, f.store.failed("read", f.name, err)
+	}
+	return pieces, giveBack, nil
+}
+
+// read calls use with each piece of a range, as far as the file goes. use must release the piece's chunk.
+func (f *openFile) read(offset, end int64, use func(c *chunk, piece []byte)) error {
 	switch {
 	case f.closed.Load():
-		return 0, fs.ErrClosed
+		return fs.ErrClosed
 	case offset < 0 || end < 0:
-		return 0, syscall.EINVAL
+		return syscall.EINVAL
 	}
 	length, err := f.lengthFor(end)
 	if end = min(end, length); err != nil || offset >= end {
-		return 0, err
+		return err
 	}
 	cache := f.store.cache
 	f.mu.Lock()
@@ -137,20 +152,18 @@ func (f *openFile) readAt(p []byte, offset int64) (n int, err error) {
 			asked++
 			cache.release(f.chunk(asked, length))
 		}
-		<-c.done
-		if err = c.err; err == nil {
-			copied := copy(p[n:n+int(end-offset)], c.data[offset-index*chunkSize:])
-			n, offset = n+copied, offset+int64(copied)
+		if <-c.done; c.err != nil {
+			cache.release(c)
+			return c.err
 		}
-		cache.release(c)
-		if err != nil {
-			return n, err
-		}
+		piece := c.data[offset-index*chunkSize : min(end-index*chunkSize, chunkSize)]
+		offset += int64(len(piece))
+		use(c, piece)
 		if run > longScan {
 			cache.drop(chunkKey{f.version, index - scanSlack/chunkSize})
 		}
 	}
-	return n, nil
+	return nil
 }
 
 // lengthFor asks the cluster only for a read that passes the known end.
