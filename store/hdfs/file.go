@@ -147,10 +147,10 @@ func (f *openFile) read(offset, end int64, use func(c *chunk, piece []byte)) err
 	// Chunks are asked for in order, so that each continues the stream of the one before.
 	index, last := offset/chunkSize, (min(end+cache.readAhead(run), length)-1)/chunkSize
 	for asked := index; offset < end; index++ {
-		c := f.chunk(index, length)
+		c := f.chunk(index, length, run > 0 || index < last)
 		for asked = max(asked, index); asked < min(last, index+cache.maxAhead/chunkSize); {
 			asked++
-			cache.release(f.chunk(asked, length))
+			cache.release(f.chunk(asked, length, run > 0 || asked < last))
 		}
 		if <-c.done; c.err != nil {
 			cache.release(c)
@@ -184,9 +184,9 @@ func (f *openFile) lengthFor(end int64) (length int64, err error) {
 }
 
 // chunk returns a chunk that is cached or on its way. The caller releases it.
-func (f *openFile) chunk(index, length int64) *chunk {
+func (f *openFile) chunk(index, length int64, more bool) *chunk {
 	start := index * chunkSize
 	return f.store.cache.get(chunkKey{f.version, index}, int(min(chunkSize, length-start)), func(p []byte) error {
-		return f.store.fetch(f.source, p, start)
+		return f.store.fetch(f.source, p, start, more)
 	})
 }

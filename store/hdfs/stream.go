@@ -56,6 +56,8 @@ type stream struct {
 	version version
 	// length is what the file had when the stream was opened; it reads no further.
 	length, offset int64
+	// awaited is set if a read is likely to go on from offset.
+	awaited bool
 }
 
 func (s *Store) openStream(c *client, src source) (*stream, error) {
@@ -118,7 +120,8 @@ const keptStreams = 4
 
 // fetch fills p from a datanode. It prefers a stream that stopped at offset,
 // which is still connected, to one that merely knows where the blocks are.
-func (s *Store) fetch(src source, p []byte, offset int64) error {
+// more says that the bytes after p are likely to be wanted too.
+func (s *Store) fetch(src source, p []byte, offset int64, more bool) error {
 	fits := func(st *stream) bool { return st.version == src.version && st.length >= offset+int64(len(p)) }
 	st, ok := s.streams.take(func(st *stream) bool { return fits(st) && st.offset == offset })
 	if !ok {
@@ -128,11 +131,11 @@ func (s *Store) fetch(src source, p []byte, offset int64) error {
 				return false
 			}
 			passed++
-			return st.offset == st.length || passed > keptStreams
+			return !st.awaited || st.offset == st.length || passed > keptStreams
 		})
 	}
 	if ok {
-		if st.readAt(p, offset) == nil {
+		if st.awaited = more; st.readAt(p, offset) == nil {
 			s.streams.put(st)
 			return nil
 		}
@@ -149,6 +152,7 @@ func (s *Store) fetch(src source, p []byte, offset int64) error {
 		return err
 	})
 	if err == nil {
+		st.awaited = more
 		s.streams.put(st)
 	}
 	return err
