@@ -18,6 +18,8 @@ type claiming struct {
 	wanted func(s *snapshot.Survey, candidates []*snapshot.Item) ([]*snapshot.Item, error)
 	// limit, if not zero, bounds the claims of one commit.
 	limit int
+	// planned, if not nil, is shown each survey that claims were planned from.
+	planned func(*snapshot.Survey)
 }
 
 func (r *Reaper) due(s *snapshot.Survey, candidates []*snapshot.Item) ([]*snapshot.Item, error) {
@@ -33,6 +35,9 @@ func (r *Reaper) due(s *snapshot.Survey, candidates []*snapshot.Item) ([]*snapsh
 // planClaims is the first commit of a pass. It claims what is wanted, records
 // first sightings, renews marks, and forgets what no longer exists.
 func (r *Reaper) planClaims(req Request, s *snapshot.Survey, c claiming) (*plan, error) {
+	if c.planned != nil {
+		c.planned(s)
+	}
 	p := newPlan(s)
 	p.tidy = len(s.Staged) > 0 || s.Journal.Bloated()
 	leaks, _, leakErr := s.Leaks()

@@ -26,9 +26,9 @@ func (r *Reaper) DeleteTable(ctx context.Context, req Request, dir string) ([]St
 		return nil, err
 	}
 	s, folder := family[0], path.Dir(dir)
-	steps := []Step{{Table: s.Name, Action: ActionDelete, Detail: "the table", Bytes: s.Usage().Live, SQL: r.dropSQL(family)}}
+	steps := []Step{{Table: s.Name, Action: ActionDelete, Detail: "the table", Bytes: s.Usage(false).Live, SQL: r.dropSQL(family)}}
 	for _, index := range family[1:] {
-		steps = append(steps, Step{Table: index.Name, Action: ActionDelete, Detail: "with its parent", Bytes: index.Usage().Live})
+		steps = append(steps, Step{Table: index.Name, Action: ActionDelete, Detail: "with its parent", Bytes: index.Usage(false).Live})
 	}
 	if req.DryRun {
 		return steps, nil

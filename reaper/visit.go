@@ -50,8 +50,9 @@ func (l *Loop) visit(ctx context.Context, t *target) outcome {
 	o := outcome{at: l.r.w.Now()}
 	o.again = o.at.Add(journal.Day)
 	var steps []Step
+	var surveyed *snapshot.Survey
 	if t.isTable {
-		steps, o.err = l.r.Reap(ctx, l.req, t.dir)
+		steps, o.err = l.r.pass(ctx, l.req, t.dir, claiming{action: ActionReap, wanted: l.r.due, planned: func(s *snapshot.Survey) { surveyed = s }})
 	} else {
 		steps, o.err = l.r.ReapFolder(ctx, l.req, t.dir)
 	}
@@ -73,7 +74,7 @@ func (l *Loop) visit(ctx context.Context, t *target) outcome {
 		recheck *= 10
 	}
 	if t.isTable {
-		l.lookAtTable(t, &o, recheck)
+		l.lookAtTable(t, surveyed, &o, recheck)
 	} else {
 		l.lookAtFolder(t, &o, recheck)
 	}
@@ -96,14 +97,17 @@ func (l *Loop) report(t *target, steps []Step, err error) {
 	}
 }
 
-func (l *Loop) lookAtTable(t *target, o *outcome, recheck time.Duration) {
+// lookAtTable goes by s, the pass's own survey, if the table is as that found it.
+func (l *Loop) lookAtTable(t *target, s *snapshot.Survey, o *outcome, recheck time.Duration) {
 	table, err := l.r.w.Fresh(t.dir)
 	if err != nil {
 		return
 	}
-	s := l.r.w.Survey(table, snapshot.ForDisplay)
+	if s == nil || s.Table != table || o.err != nil {
+		s = l.r.w.Survey(table, snapshot.ForDisplay)
+	}
 	if l.measure {
-		o.usages = []snapshot.Usage{s.Usage()}
+		o.usages = []snapshot.Usage{s.Usage(true)}
 	}
 	if s.Frozen != nil {
 		o.promised = t.promised

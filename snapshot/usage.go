@@ -58,7 +58,8 @@ func (u *Usage) count(it *Item, size int64, now time.Time, reapable bool) {
 }
 
 // Usage adds up the table's bytes. Sizes that cannot be read count as none.
-func (s *Survey) Usage() Usage {
+// Finding the leaks takes a listing of every partition.
+func (s *Survey) Usage(withLeaks bool) Usage {
 	u := Usage{Table: s.Name, TrashedSegments: len(s.Items), Paused: s.Settings.Paused}
 	if s.Damaged {
 		u.Problem = s.Frozen.Error()
@@ -81,7 +82,7 @@ func (s *Survey) Usage() Usage {
 	for i, it := range s.Items {
 		u.count(it, sizes[i], s.Now, u.ReadOnly == "")
 	}
-	if s.Frozen == nil {
+	if withLeaks && s.Frozen == nil {
 		leaks, _, _ := s.Leaks() // The reaper and Check report that.
 		for _, leak := range leaks {
 			if size, _ := s.Size(leak); leak.Hold == nil {

@@ -93,7 +93,6 @@ func TestStatusCountsLeaksAsFreeable(t *testing.T) {
 	s.write("nolocation.db/t/.Trash/"+millis(time.Hour)+"/Segment_9/part-0-0_batchno0-0-9-1798171863616.snappy.carbondata", strings.Repeat("x", 50_000))
 	first := func() string { return strings.Split(s.run(0, "status"), "\n")[1] }
 	s.matches(first(), `nolocation.db/t +1 +2.0 kB +2.0 kB +0 B +2.0 kB +50.0 kB +-`)
-	s.contains(s.run(0, "mount", s.dir, "--dry-run"), "have leaked 50.0 kB")
 	s.contains(s.run(0, "trash"), "# nolocation.db/t: .Trash/", "(the engine's own trash, 50.0 kB): 6d22h59m")
 	s.run(0, "hold", "nolocation.t")
 	s.matches(first(), `t +1 .*`)

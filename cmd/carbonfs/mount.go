@@ -165,7 +165,7 @@ func within[T any](c <-chan T, limit time.Duration) (value T, ok bool) {
 func (o *opened) outlook(found snapshot.Inventory) string {
 	quiet := *o
 	quiet.bar = &progress{}
-	usages, _ := quiet.usages(found) // The reaper and the countdown report what cannot be read.
+	usages, _ := quiet.usages(found, false) // The reaper and the countdown report what cannot be read.
 	var total snapshot.Usage
 	damaged := 0
 	for _, u := range usages {
@@ -185,8 +185,8 @@ func (o *opened) outlook(found snapshot.Inventory) string {
 	case !total.NextDeadline.IsZero():
 		text = fmt.Sprintf("%s in the trash will be deleted, from %s.", size, total.NextDeadline.Format(time.RFC3339))
 	}
-	if o.w.LongRunning && total.Leaked > 0 {
-		text += fmt.Sprintf(" The engines have leaked %s, which will be deleted too; `carbonfs trash` says when.", snapshot.FormatBytes(total.Leaked))
+	if o.w.LongRunning {
+		text += " The engines' leaks are reaped too; `carbonfs trash` lists them."
 	}
 	if damaged > 0 {
 		text += fmt.Sprintf(" Damage stops all change to %s; see `carbonfs status`.", counted(damaged, "table"))

@@ -28,13 +28,13 @@ ones. Leaked bytes are garbage that the engines have left, which the reaper dele
 	}
 }
 
-func (o *opened) usages(found snapshot.Inventory) ([]snapshot.Usage, error) {
+func (o *opened) usages(found snapshot.Inventory, withLeaks bool) ([]snapshot.Usage, error) {
 	tables, tablesErr := eachOf(o, found.Tables, func(dir string) ([]snapshot.Usage, error) {
 		s, err := o.survey(dir)
 		if err != nil {
 			return nil, err
 		}
-		return []snapshot.Usage{s.Usage()}, nil
+		return []snapshot.Usage{s.Usage(withLeaks)}, nil
 	})
 	deleted, deletedErr := eachOf(o, found.Folders, func(folder string) (usages []snapshot.Usage, err error) {
 		all, err := o.w.Deleted(folder, snapshot.ForDisplay)
@@ -49,7 +49,7 @@ func (o *opened) usages(found snapshot.Inventory) ([]snapshot.Usage, error) {
 }
 
 func status(o *opened) error {
-	usages, err := o.usages(o.inventory())
+	usages, err := o.usages(o.inventory(), true)
 	slices.SortStableFunc(usages, func(a, b snapshot.Usage) int { return cmp.Compare(freeable(b), freeable(a)) })
 	errs, total := []error{err}, snapshot.Usage{Table: "TOTAL"}
 	rows := [][]string{{"TABLE", "SEGMENTS", "LIVE", "TRASHED", "HELD", "OVERDUE", "LEAKED", "NOTE"}}
