@@ -82,10 +82,22 @@ func BenchmarkReads(b *testing.B) {
 func BenchmarkReadsWithoutPassthrough(b *testing.B) {
 	const against = "bindfs with `kernel_cache` and long timeouts"
 	root, sequential, random := benchLargeFile(b)
-	ours := benchMount(b, root, "--no-passthrough").settle(b).dir
-	theirs := benchBindfs(b, root, "-o", "kernel_cache,entry_timeout=3600,attr_timeout=3600,negative_timeout=3600").dir
-	benchCompare("Sequential 1 MiB reads, without passthrough", against, 1, 31, benchWarm(sequential, ours), benchWarm(sequential, theirs))
-	benchCompare("Random 4 KiB reads, without passthrough", against, 1, 15, benchWarm(random, ours), benchWarm(random, theirs))
+	ours := func() *benchMounted { return benchMount(b, root, "--no-passthrough") }
+	theirs := func() *benchMounted {
+		return benchBindfs(b, root, "-o", "kernel_cache,entry_timeout=3600,attr_timeout=3600,negative_timeout=3600")
+	}
+	// Each sample has a mount of its own. Whichever cache is filled first gets the
+	// kernel's most scattered pages, and would be slower for as long as it lasted.
+	on := func(mount func() *benchMounted, work func(dir string)) func() time.Duration {
+		return func() time.Duration {
+			m := mount()
+			defer m.unmount()
+			sequential(m.dir)
+			return benchWarm(work, m.dir)()
+		}
+	}
+	benchCompare("Sequential 1 MiB reads, without passthrough", against, 1, 31, on(ours, sequential), on(theirs, sequential))
+	benchCompare("Random 4 KiB reads, without passthrough", against, 1, 15, on(ours, random), on(theirs, random))
 }
 
 func BenchmarkSmallFiles(b *testing.B) {
