@@ -34,6 +34,10 @@ func (r *Reaper) transact(ctx context.Context, req Request, s *snapshot.Survey, 
 		large := len(s.Entries) > planUnderLock
 		if large {
 			p.encode(req.By)
+			// A first sync waits for all that the disk has queued. No engine need wait with it.
+			if err := r.sync(s.Dir); err != nil {
+				return nil, within(s, err)
+			}
 		}
 		held, err := r.lock(ctx, req.Wait, cleanLocks, s)
 		if err != nil {
