@@ -32,6 +32,15 @@ var corpusArchive []byte
 //go:embed testdata/extra.tar.gz
 var extraArchive []byte
 
+// These cases have no after-clean/. openLooKeng 1.6.1 wrote those named olk-*,
+// whose rows.tsv has no header, and CarbonData 2.3.0 wrote retried-compaction.
+//
+//go:embed testdata/corpus-more.tar.gz
+var moreArchive []byte
+
+// MoreCasesTime is to MoreCases what CorpusTime is to Cases.
+var MoreCasesTime = time.Date(2026, 12, 25, 12, 20, 0, 0, time.UTC)
+
 // CorpusTime is later than every time in the corpus, by less than an hour.
 var CorpusTime = time.Date(2026, 12, 25, 4, 50, 0, 0, time.UTC)
 
@@ -48,6 +57,8 @@ var corpus = sync.OnceValues(func() ([]member, error) {
 	extra, err := readArchive(extraArchive)
 	return append(members, extra...), err
 })
+
+var moreCorpus = sync.OnceValues(func() ([]member, error) { return readArchive(moreArchive) })
 
 func readArchive(zipped []byte) ([]member, error) {
 	unzipped, err := gzip.NewReader(bytes.NewReader(zipped))
@@ -75,7 +86,19 @@ func readArchive(zipped []byte) ([]member, error) {
 // Cases names the cases of the corpus.
 func Cases(t testing.TB) []string {
 	t.Helper()
-	members, err := corpus()
+	return caseNames(t, corpus)
+}
+
+// MoreCases names the cases that openLooKeng wrote, and the one with a retried
+// compaction. They have no after-clean/, and some are damaged.
+func MoreCases(t testing.TB) []string {
+	t.Helper()
+	return caseNames(t, moreCorpus)
+}
+
+func caseNames(t testing.TB, read func() ([]member, error)) []string {
+	t.Helper()
+	members, err := read()
 	must(t, err)
 	var names []string
 	for _, m := range members {
@@ -88,16 +111,18 @@ func Cases(t testing.TB) []string {
 }
 
 // Unpack writes a case, such as "01-minor", to a new folder and returns that
-// folder. Files keep their times, which lie before CorpusTime. Lock files are
-// dated a century on, so that whether they have leaked does not depend on the day.
+// folder. Files keep their times, which lie before CorpusTime or MoreCasesTime.
+// Lock files are dated a century on, so that whether they have leaked does not depend on the day.
 func Unpack(t testing.TB, name string) string {
 	t.Helper()
 	members, err := corpus()
 	must(t, err)
+	more, err := moreCorpus()
+	must(t, err)
 	dir, err := filepath.EvalSymlinks(t.TempDir())
 	must(t, err)
 	times := map[string]time.Time{}
-	for _, m := range members {
+	for _, m := range slices.Concat(members, more) {
 		rest, ok := strings.CutPrefix(m.Name, name+"/")
 		if !ok {
 			continue

@@ -1,0 +1,117 @@
+package bench_test
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"carbonfs/cmd/carbonfs/e2e/internal/rig"
+	"carbonfs/reaper"
+	"carbonfs/snapshot"
+	"carbonfs/store"
+	"carbonfs/store/storetest"
+)
+
+func BenchmarkReap(b *testing.B) {
+	segments, binary := scaled(10_000), storetest.Binary(b)
+	on := func(remove func(root string)) func() time.Duration {
+		return func() time.Duration {
+			root, _ := scratchStore(b, storetest.Synthetic{Deleted: segments, Retired: rig.LongAgo()})
+			defer rig.ExpectSegments(b, root, 0)
+			return timed(func() { remove(root) })
+		}
+	}
+	compare("Reap "+commas(segments)+" segments, whole process", "`rm -rf` of the same files", 0.8, 3,
+		on(func(root string) { rig.Output(b, binary, "reap", root) }),
+		on(func(root string) {
+			table := filepath.Join(root, storetest.SyntheticTable(0))
+			rig.Output(b, "rm", "-rf", table+"/Fact/Part0", table+"/Metadata/segments")
+		}))
+}
+
+// longestHold reaps the first table in this process, and returns the longest that it held tablestatus.lock.
+func longestHold(b *testing.B, root string) (longest time.Duration) {
+	st, err := store.Open(root, store.Options{})
+	rig.Must(b, err)
+	locks := store.NewLocks(st, store.Options{})
+	r := reaper.New(snapshot.New(st, locks, snapshot.Options{Now: time.Now}), reaper.Config{
+		LockHeld: func(held time.Duration) { longest = max(longest, held) },
+	})
+	_, err = r.Reap(b.Context(), reaper.Request{By: "benchmark"}, filepath.Join(st.Root(), storetest.SyntheticTable(0)))
+	rig.Must(b, err)
+	rig.Must(b, locks.Close())
+	rig.Must(b, st.Close())
+	if longest == 0 {
+		b.Fatal("the reap took no lock")
+	}
+	return longest
+}
+
+func BenchmarkLockHold(b *testing.B) {
+	entries := scaled(10_000)
+	for _, due := range []int{4, entries} {
+		var holds []time.Duration
+		for range 3 {
+			root, remove := scratchStore(b, storetest.Synthetic{Deleted: due, Live: entries - due, Retired: rig.LongAgo()})
+			holds = append(holds, longestHold(b, root))
+			rig.ExpectSegments(b, root, entries-due)
+			remove()
+		}
+		held := median(holds)
+		printRow(fmt.Sprintf("Longest hold of `tablestatus.lock`, reaping %s of %s entries", commas(due), commas(entries)),
+			"", "< 100 ms", millis(held), held < 100*time.Millisecond)
+	}
+}
+
+// cost runs carbonfs, and returns its time and its peak memory in bytes. GNU time
+// reads the latter, because the figure for a child of ours starts at our own size.
+func cost(b *testing.B, args ...string) (time.Duration, int) {
+	report := filepath.Join(b.TempDir(), "peak")
+	args = append([]string{"--format=%M", "--output=" + report, storetest.Binary(b)}, args...)
+	took := timed(func() { rig.Output(b, "time", args...) })
+	text, err := os.ReadFile(report)
+	rig.Must(b, err)
+	kibibytes, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	rig.Must(b, err)
+	return took, kibibytes << 10
+}
+
+// Of each table's entries, 40% are compacted, 30% deleted and 30% live.
+func BenchmarkTenTimesTheSize(b *testing.B) {
+	rig.Need(b, "time")
+	const rounds, target = 3, 12
+	sizes := [2]int{10 * scaled(100), 100 * scaled(100)}
+	// The recall undoes one compaction, and the reap takes all that is left in the trash but its merged segment.
+	commands := [][]string{{"trash"}, {"check"}, {"recall", storetest.SyntheticTable(0), "0"}, {"reap"}}
+	for _, kind := range []string{"plain", "partitioned"} {
+		times, peaks := make([][2][]time.Duration, len(commands)), make([][2][]int, len(commands))
+		for range rounds {
+			for side, size := range sizes {
+				shape := storetest.Synthetic{Compactions: size / 10, Deleted: size / 10 * 3, Live: size / 10 * 2, Retired: rig.LongAgo()}
+				if kind == "partitioned" {
+					// Both the number of partitions and the size of each grow.
+					shape.Partitions = int(math.Sqrt(float64(size)))
+				}
+				root, remove := scratchStore(b, shape)
+				for i, command := range commands {
+					took, peak := cost(b, append([]string{command[0], root}, command[1:]...)...)
+					times[i][side], peaks[i][side] = append(times[i][side], took), append(peaks[i][side], peak)
+				}
+				rig.ExpectSegments(b, root, shape.Compactions+shape.Live+4)
+				remove()
+			}
+		}
+		for i, command := range commands {
+			work := fmt.Sprintf("`%s` at %s segments, %s", command[0], commas(sizes[1]), kind)
+			against := "The same at " + commas(sizes[0])
+			printTimes(work+": time", against, target, median(times[i][1]), median(times[i][0]))
+			large, small := median(peaks[i][1]), median(peaks[i][0])
+			printRatio(work+": memory", against, target, float64(large)/float64(small), fmt.Sprintf("%d MB / %d MB", large/1e6, small/1e6))
+		}
+	}
+}

@@ -1,0 +1,94 @@
+package bench_test
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"carbonfs/cmd/carbonfs/e2e/internal/onhdfs"
+	"carbonfs/cmd/carbonfs/e2e/internal/rig"
+	"carbonfs/store/storetest"
+)
+
+func quietTables(tables int) storetest.Synthetic {
+	return storetest.Synthetic{Tables: tables, Live: 2, Linked: true}
+}
+
+func BenchmarkMountReady(b *testing.B) {
+	// "The same time" allows for the noise of a ratio near 1.
+	const same = 1.2
+	ready := func(tables int) func() time.Duration {
+		root := keptStore(b, quietTables(tables))
+		return func() time.Duration {
+			m := mount(b, root)
+			defer m.unmount()
+			return m.ready
+		}
+	}
+	many := scaled(10_000)
+	compare("Mount ready, "+commas(many)+" tables", "The same with 10 tables", same, 15, ready(many), ready(10))
+}
+
+func BenchmarkQuietTables(b *testing.B) {
+	// The window is the default --sweep, so it has one sweep in it.
+	tables, window := scaled(10_000), time.Duration(scaled(60))*time.Second
+	m := mount(b, keptStore(b, quietTables(tables)), "--sweep", window.String()).settle(b)
+	before := m.cpu(b)
+	time.Sleep(window)
+	share := 100 * float64(m.cpu(b)-before) / float64(window)
+	printRow(fmt.Sprintf("%s quiet tables, over %.0f s", commas(tables), window.Seconds()), "", "< 1% of a core", fmt.Sprintf("%.2f%%", share), share < 1)
+}
+
+// The calls are counted on their way to a real namenode. The window is long
+// enough for what the reaper does only every tenth sweep.
+func BenchmarkQuietTablesOnHDFS(b *testing.B) {
+	const sweeps, sweep = 20, time.Second
+	tables := scaled(100)
+	s := onhdfs.Upload(b, storetest.StartCluster(b, storetest.PlainHDFS), keptStore(b, quietTables(tables)))
+	requests := s.Overhear()
+	s.Mount("--sweep", sweep.String())
+	aboutTables := func(sent string) int {
+		return strings.Count(sent, s.Root+"/"+strings.TrimSuffix(storetest.SyntheticTable(0), "0"))
+	}
+	// The window opens after the first passes, shortly before a sweep, since sweeps drift later.
+	time.Sleep(3 * sweep)
+	rig.Await(b, "a pause between sweeps", func() bool {
+		time.Sleep(sweep / 5)
+		return aboutTables(requests.Take()) == 0
+	})
+	rig.Await(b, "a sweep", func() bool { return aboutTables(requests.Take()) > 0 })
+	time.Sleep(sweep * 4 / 5)
+	requests.Take()
+	time.Sleep(sweeps * sweep)
+	sent := requests.Take()
+	calls, all := aboutTables(sent), strings.Count(sent, "hdfs.protocol.ClientProtocol")
+	if calls == 0 || all < calls {
+		b.Fatalf("counted %d calls, %d of them about tables", all, calls)
+	}
+	printRow(fmt.Sprintf("%s quiet tables on HDFS, over %d sweeps", commas(tables), sweeps), "", "≤ 1 namenode call a table per sweep",
+		fmt.Sprintf("%.2f (and %.0f per sweep for the store)", float64(calls)/float64(tables*sweeps), float64(all-calls)/sweeps), calls <= tables*sweeps)
+}
+
+func BenchmarkMillionSegments(b *testing.B) {
+	const segments = 1000
+	tables := scaled(1000)
+	m := mount(b, keptStore(b, storetest.Synthetic{Tables: tables, Live: segments, DataFiles: 1, Linked: true}))
+	var found int
+	took := timed(func() { found = len(rig.Output(b, "find", m.dir, "-name", "*.carbondata", "-printf", ".")) })
+	if found != tables*segments {
+		b.Fatalf("the walk found %d of %d data files", found, tables*segments)
+	}
+	status, err := os.ReadFile("/proc/" + strconv.Itoa(m.pid) + "/status")
+	rig.Must(b, err)
+	_, status, _ = bytes.Cut(status, []byte("VmHWM:"))
+	var kibibytes int
+	_, err = fmt.Sscan(string(status), &kibibytes)
+	rig.Must(b, err)
+	peak := kibibytes << 10
+	printRow(fmt.Sprintf("Peak memory in a full walk of %s segments in %s tables", commas(found), commas(tables)), "", "< 500 MB",
+		fmt.Sprintf("%d MB (the walk took %.0f s)", peak/1e6, took.Seconds()), peak < 500e6)
+}
