@@ -1,4 +1,5 @@
 import com.fasterxml.jackson.databind.ObjectMapper;
+import com.google.gson.Gson;
 import java.io.BufferedReader;
 import java.io.File;
 import java.io.InputStreamReader;
@@ -14,8 +15,13 @@ import javassist.ClassPool;
 import javassist.CtClass;
 import javassist.expr.ExprEditor;
 import javassist.expr.MethodCall;
+import org.apache.carbondata.core.datastore.filesystem.CarbonFile;
+import org.apache.carbondata.core.datastore.impl.FileFactory;
+import org.apache.carbondata.core.statusmanager.StageInput;
 import org.apache.carbondata.core.util.CarbonProperties;
+import org.apache.carbondata.core.util.path.CarbonTablePath;
 import org.apache.carbondata.sdk.file.CarbonReader;
+import org.apache.carbondata.sdk.file.CarbonWriter;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SparkSession;
 
@@ -24,8 +30,6 @@ import org.apache.spark.sql.SparkSession;
  * {"error": text}, with the "nanos" that it took. One empty answer comes first, once Spark is up.
  */
 public final class Driver {
-  private static final String COUNT = "@count ";
-
   public static void main(String[] settings) {
     PrintStream answers = System.out;
     // The engine prints to stdout too.
@@ -33,6 +37,7 @@ public final class Driver {
     int status = 0;
     try {
       shortenLoadStall();
+      Pause.instrument();
       serve(start(settings), answers);
     } catch (Throwable failure) {
       failure.printStackTrace();
@@ -45,7 +50,7 @@ public final class Driver {
   /**
    * A load into a partitioned table can miss the end of its input, and then notices only when a
    * five-minute poll times out. A busy machine hits that race within dozens of loads. This makes
-   * the poll 100 ms, and is the only change to the engine.
+   * the poll 100 ms.
    */
   private static void shortenLoadStall() throws Exception {
     CtClass input = ClassPool.getDefault()
@@ -102,7 +107,7 @@ public final class Driver {
       Map<String, Object> answer = new LinkedHashMap<>();
       long start = System.nanoTime();
       try {
-        answer.put("rows", request.startsWith(COUNT) ? count(request.substring(COUNT.length())) : query(spark, request));
+        answer.put("rows", answer(spark, request));
       } catch (Exception | LinkageError | AssertionError failure) {
         failure.printStackTrace();
         answer.put("error", withCauses(failure));
@@ -110,6 +115,50 @@ public final class Driver {
       answer.put("nanos", System.nanoTime() - start);
       answers.println(json.writeValueAsString(answer));
     }
+  }
+
+  /** scripts/engine lists the requests. */
+  private static Object answer(SparkSession spark, String request) throws Exception {
+    String[] words = request.split(" ", 3);
+    switch (words[0]) {
+      case "@count":
+        return count(request.substring("@count ".length()));
+      case "@set":
+        CarbonProperties.getInstance().addProperty(words[1], words[2]);
+        return null;
+      case "@stage":
+        stage(words[2], words[1]);
+        return null;
+      case "@pause":
+        Pause.start(words[1], () -> query(spark, words[2]));
+        return null;
+      case "@resume":
+        return Pause.finish(true);
+      case "@fail":
+        return Pause.finish(false);
+      default:
+        return query(spark, request);
+    }
+  }
+
+  /** Leaves rows for INSERT STAGE in an unpartitioned table's folder, as the engine's Flink sink does. */
+  private static void stage(String table, String rows) throws Exception {
+    String name = Long.toString(System.nanoTime());
+    String data = CarbonTablePath.getStageDataDir(table) + "/" + name;
+    CarbonWriter writer = CarbonWriter.builder().outputPath(data)
+        .withSchemaFile(CarbonTablePath.getSchemaFilePath(table)).withCsvInput().writtenBy("carbonfs").build();
+    for (String row : rows.split(";")) {
+      writer.write(row.split(","));
+    }
+    writer.close();
+    Map<String, Long> sizes = new LinkedHashMap<>();
+    for (CarbonFile file : FileFactory.getCarbonFile(data).listFiles()) {
+      sizes.put(file.getName(), file.getSize());
+    }
+    String marker = CarbonTablePath.getStageDir(table) + "/" + name;
+    FileFactory.mkdirs(CarbonTablePath.getStageDir(table));
+    FileFactory.writeFile(new Gson().toJson(new StageInput(data, sizes)), marker);
+    FileFactory.createNewFile(marker + CarbonTablePath.SUCCESS_FILE_SUFFIX);
   }
 
   private static List<List<String>> query(SparkSession spark, String sql) {

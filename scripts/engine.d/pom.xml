@@ -24,6 +24,12 @@
       <artifactId>spark-hive_2.12</artifactId>
       <version>3.1.3</version>
     </dependency>
+    <!-- MERGE keeps its work in Avro files. -->
+    <dependency>
+      <groupId>org.apache.spark</groupId>
+      <artifactId>spark-avro_2.12</artifactId>
+      <version>3.1.3</version>
+    </dependency>
     <dependency>
       <groupId>org.apache.carbondata</groupId>
       <artifactId>carbondata-spark_3.1</artifactId>

@@ -46,10 +46,30 @@ var sharedEngine = sync.OnceValues(func() (*Engine, error) { return StartEngine(
 // must keep apart by the names of their databases.
 func SharedEngine(t testing.TB) *Engine {
 	t.Helper()
+	return needEngine(t, sharedEngine)
+}
+
+// SharedEngineOnHDFS is SharedEngine for a second engine, whose default file system is SharedCluster.
+func SharedEngineOnHDFS(t testing.TB) *Engine {
+	t.Helper()
+	SharedCluster(t)
+	return needEngine(t, sharedEngineOnHDFS)
+}
+
+var sharedEngineOnHDFS = sync.OnceValues(func() (*Engine, error) {
+	cluster, err := sharedCluster()
+	if err != nil {
+		return nil, err
+	}
+	return cluster.StartEngine()
+})
+
+func needEngine(t testing.TB, start func() (*Engine, error)) *Engine {
+	t.Helper()
 	if testing.Short() {
 		t.Skip("SKIPPED: -short leaves out the engine")
 	}
-	engine, err := sharedEngine()
+	engine, err := start()
 	if errors.Is(err, errNoEngine) {
 		Unavailable(t, "%v", err)
 	}
@@ -60,6 +80,15 @@ func SharedEngine(t testing.TB) *Engine {
 // StartEngine starts an engine and returns when it is ready. Each setting is a
 // spark.* or carbon.* KEY=VALUE. The working directory must lie in the module.
 func StartEngine(settings ...string) (*Engine, error) {
+	return startEngine([]string{"HADOOP_CONF_DIR="}, settings)
+}
+
+// StartEngine starts an engine whose default file system is the cluster.
+func (c *Cluster) StartEngine(settings ...string) (*Engine, error) {
+	return startEngine(c.Env(), append([]string{"spark.hadoop.fs.defaultFS=" + c.Address}, settings...))
+}
+
+func startEngine(env, settings []string) (*Engine, error) {
 	module, err := exec.Command("go", "env", "GOMOD").Output()
 	if err != nil {
 		return nil, fmt.Errorf("finding scripts/engine: %w", err)
@@ -77,7 +106,7 @@ func StartEngine(settings ...string) (*Engine, error) {
 	if err := os.Remove(e.log.Name()); err != nil {
 		return nil, err
 	}
-	e.process.Stderr = e.log
+	e.process.Env, e.process.Stderr = append(os.Environ(), env...), e.log
 	e.process.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if e.requests, err = e.process.StdinPipe(); err != nil {
 		return nil, err
@@ -96,7 +125,7 @@ func StartEngine(settings ...string) (*Engine, error) {
 	return e, nil
 }
 
-// Query runs one SQL statement.
+// Query runs one SQL statement, or another of the requests that scripts/engine lists.
 func (e *Engine) Query(sql string) (Answer, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

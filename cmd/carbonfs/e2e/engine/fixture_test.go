@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io/fs"
@@ -11,15 +12,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
+	gocmp "github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"carbonfs/cmd/carbonfs/e2e/internal/rig"
-	"carbonfs/store/storetest"
 )
 
 // A tableKind is a kind of table. Each has the columns id, name and country.
@@ -46,49 +45,17 @@ var (
 
 func (k tableKind) secondaryIndex() bool { return k.index == "carbondata" }
 
+// eachKind plays a story on a new table of each kind, on local disk.
 func eachKind(t *testing.T, story func(*testing.T, *model), kinds ...tableKind) {
+	t.Helper()
+	eachKindIn(t, newWarehouse, story, kinds...)
+}
+
+func eachKindIn(t *testing.T, newWarehouse func(*testing.T) *warehouse, story func(*testing.T, *model), kinds ...tableKind) {
 	t.Helper()
 	for _, kind := range kinds {
 		t.Run(kind.name, func(t *testing.T) { story(t, newWarehouse(t).create(kind.name, kind)) })
 	}
-}
-
-// A warehouse has one database, as one engine knows it.
-type warehouse struct {
-	t      *testing.T
-	engine *storetest.Engine
-	root   string
-	db     string // its name in the metastore; its folder is always "sales"
-}
-
-var databases atomic.Int32
-
-func newWarehouse(t *testing.T) *warehouse {
-	t.Helper()
-	s := &warehouse{t: t, engine: storetest.SharedEngine(t), root: t.TempDir(), db: fmt.Sprint("sales", databases.Add(1))}
-	s.sql("CREATE DATABASE %s LOCATION '%s/sales'", s.db, s.root)
-	t.Cleanup(func() { s.sql("DROP DATABASE %s CASCADE", s.db) })
-	return s
-}
-
-func (s *warehouse) sql(format string, args ...any) [][]string {
-	s.t.Helper()
-	statement := fmt.Sprintf(format, args...)
-	answer, err := s.engine.Query(statement)
-	if err != nil {
-		s.t.Fatalf("%s\n%v", statement, err)
-	}
-	return answer.Rows
-}
-
-// mount mounts a store until the test ends.
-func mount(t *testing.T, root string, flags ...string) string {
-	t.Helper()
-	dir := t.TempDir()
-	rig.NeedFUSE(t)
-	rig.Output(t, storetest.Binary(t), slices.Concat([]string{"mount", "--background", root, dir}, flags)...)
-	t.Cleanup(func() { rig.Output(t, storetest.Binary(t), "unmount", dir) })
-	return dir
 }
 
 type row struct{ Name, Country string }
@@ -174,6 +141,41 @@ func (e *model) update(id int, name string) {
 	e.rows[id] = row{name, e.rows[id].Country}
 }
 
+// merging returns a MERGE that gives rows a new name, and adds those that the table lacks.
+// The model changes when commit is called.
+func (e *model) merging(name string, ids ...int) (statement string, commit func()) {
+	e.t.Helper()
+	source, changed := fmt.Sprint(e.name, "_changes", databases.Add(1)), rowSet{}
+	var values []string
+	for _, id := range ids {
+		changed[id] = row{name, cmp.Or(e.rows[id].Country, "US")}
+		values = append(values, fmt.Sprintf("(%d,'%s','%s')", id, name, changed[id].Country))
+	}
+	// The source lies in the engine's own warehouse, so that ours has no further table.
+	e.sql("CREATE TABLE default.%s %s", source, columns)
+	e.sql("INSERT INTO default.%s VALUES %s", source, strings.Join(values, ","))
+	statement = fmt.Sprintf("MERGE INTO %s USING default.%s ON %s.id = %[2]s.id WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *", e, source, e.name)
+	// The parser of MERGE knows no small letters.
+	return strings.ToUpper(statement), func() { maps.Copy(e.rows, changed) }
+}
+
+func (e *model) merge(name string, ids ...int) {
+	e.t.Helper()
+	statement, commit := e.merging(name, ids...)
+	e.sql("%s", statement)
+	commit()
+}
+
+// staging leaves two rows in an unpartitioned table's stage, and returns the statement that loads them.
+// The model changes when commit is called.
+func (e *model) staging() (statement string, commit func()) {
+	e.t.Helper()
+	e.loads++
+	id := 100 * e.loads
+	e.sql("@stage %d,n1,US;%d,n2,IN %s/%s", id+1, id+2, e.root, e.path())
+	return fmt.Sprintf("INSERT INTO %s STAGE", e), func() { e.rows[id+1], e.rows[id+2] = row{"n1", "US"}, row{"n2", "IN"} }
+}
+
 func (e *model) compact(how string) {
 	e.t.Helper()
 	e.sql("ALTER TABLE %s COMPACT '%s'", e, how)
@@ -219,7 +221,7 @@ func (e *model) check(when string) {
 	e.t.Helper()
 	same := func(what string, want, got any) {
 		e.t.Helper()
-		if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
+		if diff := gocmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
 			e.t.Fatalf("%s: %s of %s (-want +got):\n%s\n%s", when, what, e, diff, e.describe())
 		}
 	}
@@ -275,7 +277,7 @@ func (e *model) expect(when string, live ...string) {
 func (e *model) expectFiles(when string, want ...string) {
 	e.t.Helper()
 	found := map[string]bool{}
-	folders, err := filepath.Glob(filepath.Join(e.root, e.path()) + "*")
+	folders, err := filepath.Glob(filepath.Join(e.onDisk(), e.path()) + "*")
 	rig.Must(e.t, err)
 	for _, folder := range folders {
 		rig.Must(e.t, filepath.WalkDir(folder, func(_ string, file fs.DirEntry, err error) error {
@@ -293,8 +295,9 @@ func (e *model) expectFiles(when string, want ...string) {
 
 func (e *model) describe() string {
 	var text strings.Builder
+	root := e.onDisk()
 	for _, table := range []string{e.path(), "sales/" + e.index} {
-		if status, err := os.ReadFile(filepath.Join(e.root, table, "Metadata/tablestatus")); err == nil {
+		if status, err := os.ReadFile(filepath.Join(root, table, "Metadata/tablestatus")); err == nil {
 			fmt.Fprintf(&text, "%s:\n%s\n", table, bytes.ReplaceAll(status, []byte("},"), []byte("},\n")))
 		}
 	}
@@ -304,19 +307,24 @@ func (e *model) describe() string {
 // carbonfs runs `carbonfs VERB STORE TABLE ARGS…`, which must succeed.
 func (e *model) carbonfs(verb string, args ...string) string {
 	e.t.Helper()
-	return string(rig.Output(e.t, storetest.Binary(e.t), slices.Concat([]string{verb, e.root, e.path()}, args)...))
+	return string(rig.Output(e.t, "env", e.command(verb, append([]string{e.path()}, args...)...)...))
+}
+
+// fails is carbonfs for a command that must exit 1. It returns all that was printed.
+func (e *model) fails(verb string, args ...string) string {
+	e.t.Helper()
+	return e.run(1, verb, append([]string{e.path()}, args...)...)
 }
 
 // refused checks that a recall is refused and changes no entry.
-func (e *model) refused(segment string) {
+func (e *model) refused(segment string) (output string) {
 	e.t.Helper()
 	before := e.describe()
-	if _, output, code := rig.Run(e.t, storetest.Binary(e.t), "recall", e.root, e.path(), segment); code != 1 {
-		e.t.Fatalf("recalling %s exited %d, want a refusal:\n%s", segment, code, output)
-	}
-	if diff := cmp.Diff(before, e.describe()); diff != "" {
+	output = e.fails("recall", segment)
+	if diff := gocmp.Diff(before, e.describe()); diff != "" {
 		e.t.Fatalf("the refused recall of %s changed tablestatus:\n%s", segment, diff)
 	}
+	return output
 }
 
 // reap empties the trash. An entry with no deletion time needs a pass to be seen first.
