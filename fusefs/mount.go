@@ -146,8 +146,8 @@ func newFileSystem(ctx context.Context, w *snapshot.Warehouse, cfg Config) *file
 
 func (f *fileSystem) options() *fuse.MountOptions {
 	opts := &fuse.MountOptions{
-		// fusermount3 would take a comma for the start of another option.
-		FsName: strings.NewReplacer(",", "_", `\`, "_").Replace(f.st.URL(f.st.Root())),
+		// Source finds the store by this name, so it must be exact.
+		FsName: f.st.URL(f.st.Root()),
 		Name:   strings.TrimPrefix(Type, "fuse."), AllowOther: f.cfg.AllowOther, DirectMountStrict: os.Geteuid() == 0,
 		MaxWrite: maxRead, MaxBackground: 64, MaxStackDepth: 2, DisableXAttrs: true, DisableSplice: true,
 		Logger: slog.NewLogLogger(f.cfg.Log.Handler(), slog.LevelDebug),

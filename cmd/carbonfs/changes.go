@@ -17,7 +17,7 @@ import (
 
 // table resolves the TABLE argument to one table.
 func (o *opened) table() (string, error) {
-	dir, isTable, err := o.w.Resolve(o.Args().Get(1))
+	dir, isTable, err := o.resolve(o.Args().Get(1))
 	if err == nil && !isTable {
 		err = fmt.Errorf("%s is not a CarbonData table; `carbonfs status` lists the tables", o.Args().Get(1))
 	}
@@ -35,7 +35,7 @@ func (o *opened) deleted() (*snapshot.DeletedTable, error) {
 
 // deletedNamed returns the tables in the trash that a TABLE argument may mean, the newest first.
 func (o *opened) deletedNamed(name string) ([]*snapshot.DeletedTable, error) {
-	dirs, err := o.w.Spellings(strings.Replace(name, snapshot.TrashName+"/", "", 1))
+	dirs, err := o.w.Spellings(strings.Replace(o.inStore(name), snapshot.TrashName+"/", "", 1))
 	for _, dir := range dirs {
 		if dir == o.w.Store.Root() {
 			continue
@@ -76,7 +76,7 @@ func (o *opened) keys(dir string) ([]journal.Key, error) { return o.reaper.Find(
 
 // changing runs a change and reports it.
 func changing(change func(o *opened) ([]reaper.Step, error)) cli.ActionFunc {
-	return withStore(2, -1, func(o *opened) error { return o.report(change(o)) })
+	return withTable(2, -1, func(o *opened) error { return o.report(change(o)) })
 }
 
 func recallCommand() *cli.Command {
@@ -141,6 +141,8 @@ it moves the table and its index tables to their database's trash, and prints th
 			switch {
 			case err != nil:
 				return nil, err
+			case o.Context.NArg() < 2:
+				return nil, usagef(o.Context, "name the segments to delete, or to delete the whole table, name it as TABLE")
 			case len(o.segments()) == 0:
 				return o.reaper.DeleteTable(o.Context.Context, o.req, dir)
 			}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -48,10 +49,21 @@ type duration struct {
 func (d *duration) String() string { return d.text }
 
 func (d *duration) Set(text string) (err error) {
-	d.value, err = journal.ParseDuration(text)
+	d.value, err = parseDuration(text)
 	d.text = text
 	return err
 }
+
+// parseDuration reads every duration of the command line and the environment.
+func parseDuration(text string) (time.Duration, error) {
+	d, err := journal.ParseDuration(text)
+	if err == nil && journal.IsAmbiguous(text) {
+		return 0, fmt.Errorf("%q is %w, since M could mean minutes or months; write m for minutes, or give days, such as 180d", text, errAmbiguous)
+	}
+	return d, err
+}
+
+var errAmbiguous = errors.New("ambiguous")
 
 func durationFlag(category, name, byDefault, usage string) *cli.GenericFlag {
 	d := &duration{}
@@ -128,8 +140,10 @@ func loopFlags() []cli.Flag {
 // parseUntil reads a moment in the future: a date, a time, or a duration from now.
 func parseUntil(text string, now time.Time) (time.Time, error) {
 	at := time.Time{}
-	if d, err := journal.ParseDuration(text); err == nil {
+	if d, err := parseDuration(text); err == nil {
 		at = now.Add(d)
+	} else if errors.Is(err, errAmbiguous) {
+		return at, err
 	}
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", time.DateTime, "2006-01-02T15:04", "2006-01-02 15:04", time.DateOnly} {
 		if parsed, err := time.ParseInLocation(layout, text, time.Local); err == nil {

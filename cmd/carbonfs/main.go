@@ -98,9 +98,10 @@ func newApp() *cli.App {
 countdown, mv recalls one, and a reaper deletes them when their time is up.
 
 STORE is a path, a file:// URL or an hdfs:// URL of a warehouse, a database or a table.
-TABLE is relative to it: sales/orders, or sales.orders.
+A path in a carbonfs mount, such as ".", stands for its table or folder in the store.
+TABLE is relative to it: sales/orders, or sales.orders. Leave it out where STORE is a table.
 SEGMENT is 0, Segment_0 or an entry's name in the trash.
-Durations are written 90m, 12h or 7d. Options may follow the arguments.
+Durations are written 90m, 12h, 7d, 2w or "30 days". Options may follow the arguments.
 
 The exit code is 0 for success, 1 if anything was refused or failed, and 2 for a
 mistake in the command line.`,

@@ -120,7 +120,7 @@ func mount(o *opened, point string, greet func(point string)) error {
 func (o *opened) announce(point string, greet func(string)) {
 	out, root := o.App.Writer, o.w.Store.Root()
 	say(out, "Mounted %s on %s.", o.w.Store.URL(root), point)
-	if isTable, _ := o.w.IsTable(root); isTable { // The mount reports a store that cannot be read.
+	if o.storeIsTable() {
 		say(out, "The trash is in %s, which can be entered but is not listed.", path.Join(point, snapshot.TrashName))
 	} else {
 		say(out, "Each table has an unlisted .trash, and %s covers them all.", path.Join(point, snapshot.TrashName, ".countdown"))

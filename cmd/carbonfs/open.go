@@ -28,6 +28,7 @@ const lockWait = 10 * time.Second
 // opened is a command's store, with all that its flags ask for.
 type opened struct {
 	*cli.Context
+	args    arguments
 	w       *snapshot.Warehouse
 	reaper  *reaper.Reaper
 	req     reaper.Request
@@ -52,15 +53,16 @@ func openStore(c *cli.Context, url string, action func(o *opened) error) error {
 	if err := errors.Join(storeErr, optsErr, checkNumbers(c)); err != nil {
 		return err
 	}
-	st, err := store.Open(url, storeOpts)
+	at, err := locate(url, storeOpts, c.Command.Name == "mount")
 	if err != nil {
 		return err
 	}
+	st := at.st
 	locks := store.NewLocks(st, storeOpts)
 	// Every write was synced when it was made.
 	defer func() { _, _ = locks.Close(), st.Close() }()
 	o := &opened{
-		Context: c, w: snapshot.New(st, locks, opts), metrics: newMetrics(), bar: newProgress(c),
+		Context: c, args: at.spellOut(c), w: snapshot.New(st, locks, opts), metrics: newMetrics(), bar: newProgress(c),
 		req: reaper.Request{By: fusefs.UserAtHost(os.Getuid()), Wait: lockWait, DryRun: c.Bool("dry-run")},
 	}
 	if user := os.Getenv("SUDO_USER"); user != "" && os.Getuid() == 0 {
@@ -148,6 +150,11 @@ func warehouseOptions(c *cli.Context) (snapshot.Options, error) {
 	return opts, nil
 }
 
+// resolve returns the table, or folder of tables, that a TABLE argument means.
+func (o *opened) resolve(name string) (dir string, isTable bool, err error) {
+	return o.w.Resolve(o.inStore(name))
+}
+
 // dirs returns the tables and folders that the arguments after STORE name, or else the whole store.
 func (o *opened) dirs() ([]string, error) {
 	if o.NArg() < 2 {
@@ -156,7 +163,7 @@ func (o *opened) dirs() ([]string, error) {
 	var dirs []string
 	var errs []error
 	for _, name := range o.Args().Tail() {
-		dir, _, err := o.w.Resolve(name)
+		dir, _, err := o.resolve(name)
 		if err == nil {
 			dirs = append(dirs, dir)
 		} else if deleted, _ := o.deletedNamed(name); len(deleted) == 0 {

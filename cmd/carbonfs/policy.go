@@ -26,7 +26,7 @@ func policy(o *opened) (err error) {
 	dir, args := o.w.Store.Root(), o.Args().Tail()
 	if len(args) > 0 {
 		if key, _, isSetting := strings.Cut(args[0], "="); !isSetting || strings.Contains(key, "/") {
-			if dir, _, err = o.w.Resolve(args[0]); err != nil {
+			if dir, _, err = o.resolve(args[0]); err != nil {
 				return err
 			}
 			args = args[1:]
@@ -41,8 +41,13 @@ func policy(o *opened) (err error) {
 		if err != nil {
 			return usagef(o.Context, "%w", err)
 		}
-		if d, err := journal.ParseDuration(value); err == nil && d < snapshot.MinRetention && strings.HasSuffix(key, journal.Retention) && !o.w.AllowShortRetention {
-			return usagef(o.Context, "%s is under 60m, so a running query could lose its files; add --allow-short-retention to accept that", arg)
+		if strings.HasSuffix(key, journal.Retention) && value != "" {
+			_, typed, _ := strings.Cut(arg, "=")
+			if d, err := parseDuration(strings.Trim(strings.TrimSpace(typed), `"'`)); err != nil {
+				return usagef(o.Context, "%s: %w", key, err)
+			} else if d < snapshot.MinRetention && !o.w.AllowShortRetention {
+				return usagef(o.Context, "%s is under 60m, so a running query could lose its files; add --allow-short-retention to accept that", arg)
+			}
 		}
 		settings[key] = value
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 
@@ -14,7 +15,7 @@ import (
 
 // readCarbonProperties takes the engines' lock settings, and the life of their trash, from their own file.
 func readCarbonProperties(name string, opts *snapshot.Options) error {
-	data, err := os.ReadFile(name)
+	data, err := readProperties(name)
 	var file *properties.Properties
 	if err == nil {
 		loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
@@ -47,4 +48,19 @@ func readCarbonProperties(name string, opts *snapshot.Options) error {
 		opts.EngineFlaw = fmt.Errorf("the store is read-only, since %s sets carbon.lock.type=%s, a lock that carbonfs cannot take; clean it with the engine's CLEAN FILES", name, kind)
 	}
 	return nil
+}
+
+const maxPropertiesBytes = 1 << 20
+
+func readProperties(name string) ([]byte, error) {
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }() // It was only read.
+	data, err := io.ReadAll(io.LimitReader(file, maxPropertiesBytes+1))
+	if len(data) > maxPropertiesBytes {
+		return nil, fmt.Errorf("%s is over the limit of 1 MiB", name)
+	}
+	return data, err
 }

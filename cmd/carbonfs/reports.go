@@ -212,7 +212,7 @@ func logCommand() *cli.Command {
 		Name: "log", ArgsUsage: "STORE TABLE", Usage: "Show who did what to a table, and when",
 		Description: "The journal keeps the newest few hundred events. For a complete record, use --audit-log.",
 		Flags:       storeFlags(jsonFlag()),
-		Action:      withStore(2, 2, showLog),
+		Action:      withTable(2, 2, showLog),
 	}
 }
 

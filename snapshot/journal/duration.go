@@ -11,32 +11,88 @@ import (
 // Day is the unit "d".
 const Day = 24 * time.Hour
 
-const maxDuration = 100 * 365 * Day
-
-var (
-	days        = regexp.MustCompile(`^(\d+(?:\.\d+)?)d(.*)$`)
-	splitNumber = regexp.MustCompile(`[\d.][\s\pZ]+[\d.]`)
+const (
+	year        = 365 * Day
+	maxDuration = 100 * year
 )
 
-// ParseDuration reads a duration such as 90m, 7d or 1d12h, of up to a century.
+// units has no month, since months differ in length.
+var units = map[string]time.Duration{
+	"ns": time.Nanosecond, "us": time.Microsecond, "µs": time.Microsecond, "μs": time.Microsecond, "ms": time.Millisecond,
+	"s": time.Second, "sec": time.Second, "secs": time.Second, "second": time.Second, "seconds": time.Second,
+	"m": time.Minute, "min": time.Minute, "mins": time.Minute, "minute": time.Minute, "minutes": time.Minute,
+	"h": time.Hour, "hr": time.Hour, "hrs": time.Hour, "hour": time.Hour, "hours": time.Hour,
+	"d": Day, "day": Day, "days": Day,
+	"w": 7 * Day, "wk": 7 * Day, "wks": 7 * Day, "week": 7 * Day, "weeks": 7 * Day,
+	"y": year, "yr": year, "yrs": year, "year": year, "years": year,
+}
+
+var (
+	amount      = regexp.MustCompile(`^(\d+\.?\d*|\.\d+)(\pL+)`)
+	splitNumber = regexp.MustCompile(`[\d.][\s\pZ]+[\d.]`)
+	capitalM    = regexp.MustCompile(`[\d.]M(\PL|$)`)
+	// portable durations are those that every release reads.
+	portable = regexp.MustCompile(`^(0|(\d+(\.\d+)?d)?(\d+(\.\d+)?(h|m|s|ms|us|ns))*)$`)
+)
+
+func withoutSpaces(text string) string { return strings.Join(strings.Fields(text), "") }
+
+// ParseDuration reads a duration such as 90m, 1d12h, 2w, +3d or "30 days", of up
+// to a century. A year is 365 days. Case does not matter, so 6M is six minutes.
 func ParseDuration(text string) (time.Duration, error) {
-	rest := strings.ToLower(strings.Join(strings.Fields(text), ""))
-	count := 0.0
-	if m := days.FindStringSubmatch(rest); m != nil {
-		count, _ = strconv.ParseFloat(m[1], 64) // Too many digits give +Inf, which is refused below.
-		rest = "0s" + m[2]
-		if m[2] != "" && (m[2][0] < '0' || m[2][0] > '9') {
-			rest = ""
+	malformed := fmt.Errorf("%q is not a duration such as 90m, 12h, 7d or 2w", text)
+	rest := strings.TrimPrefix(strings.ToLower(withoutSpaces(text)), "+")
+	if rest == "" || splitNumber.MatchString(text) {
+		return 0, malformed
+	}
+	if rest == "0" {
+		return 0, nil
+	}
+	var total time.Duration
+	for rest != "" {
+		m := amount.FindStringSubmatch(rest)
+		switch {
+		case m != nil && strings.HasPrefix(m[2], "mo"):
+			return 0, fmt.Errorf("%q is in months, which differ in length; give days, such as 30d", text)
+		case m == nil || units[m[2]] == 0:
+			return 0, malformed
+		}
+		d, ok := times(m[1], units[m[2]])
+		if total += d; !ok || total > maxDuration {
+			return 0, fmt.Errorf("%q is more than a century", text)
+		}
+		rest = rest[len(m[0]):]
+	}
+	return total, nil
+}
+
+// times multiplies a unit by a decimal number. It fails beyond a century.
+func times(number string, unit time.Duration) (time.Duration, bool) {
+	count, _ := strconv.ParseFloat(number, 64) // Too many digits give +Inf.
+	if count*float64(unit) > float64(maxDuration) {
+		return 0, false
+	}
+	// The standard library is exact where floating point is not.
+	for _, name := range []string{"ns", "us", "ms", "s", "m", "h"} {
+		if units[name] == unit {
+			d, err := time.ParseDuration(number + name)
+			return d, err == nil
 		}
 	}
-	d, err := time.ParseDuration(rest)
-	if err != nil || d < 0 || splitNumber.MatchString(text) {
-		return 0, fmt.Errorf("%q is not a duration such as 90m, 12h or 7d", text)
+	return time.Duration(count * float64(unit)), true
+}
+
+// IsAmbiguous reports whether a duration has the unit M, which ParseDuration
+// reads as minutes, and many people write for months.
+func IsAmbiguous(text string) bool { return capitalM.MatchString(withoutSpaces(text)) }
+
+// portableDuration spells a duration so that every release reads it, and none as shorter.
+func portableDuration(text string) (string, error) {
+	d, err := ParseDuration(text)
+	if short := strings.ToLower(withoutSpaces(text)); err != nil || portable.MatchString(short) {
+		return short, err
 	}
-	if count*float64(Day)+float64(d) > float64(maxDuration) {
-		return 0, fmt.Errorf("%q is more than a century", text)
-	}
-	return time.Duration(count*float64(Day)) + d, nil
+	return FormatDuration(d + time.Second - 1), nil
 }
 
 // FormatDuration gives whole seconds in the form that ParseDuration reads.

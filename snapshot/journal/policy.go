@@ -107,8 +107,7 @@ func checkValue(key, value string) (string, error) {
 	lower := strings.ToLower(value)
 	switch key {
 	case Retention, TableRetention:
-		_, err := ParseDuration(value)
-		return strings.Join(strings.Fields(lower), ""), err
+		return portableDuration(value)
 	case Keep:
 		if n, err := strconv.Atoi(value); err != nil || n < 0 {
 			return "", fmt.Errorf("%q is not a whole number", value)
@@ -132,7 +131,8 @@ func checkValue(key, value string) (string, error) {
 }
 
 // EditPolicy returns the file with settings applied and its comments kept.
-// An empty value removes a key. data is nil for a new file.
+// An empty value removes a key. data is nil for a new file. Durations are
+// written so that every release reads them.
 func EditPolicy(data []byte, settings Policy) ([]byte, error) {
 	lines, err := policyLines(data)
 	if err != nil {
@@ -143,15 +143,29 @@ func EditPolicy(data []byte, settings Policy) ([]byte, error) {
 		_, replaced := settings[strings.ToLower(strings.TrimSpace(key))]
 		return replaced
 	})
+	for i, line := range lines {
+		lines[i] = portableLine(line)
+	}
 	if strings.TrimSpace(strings.Join(lines, "")) == "" {
 		lines = []string{"# carbonfs policy for this folder and all below it"}
 	}
 	for _, key := range PolicyKeys() {
 		if value := settings[key]; value != "" {
-			lines = append(lines, key+"="+value)
+			lines = append(lines, portableLine(key+"="+value))
 		}
 	}
 	data = []byte(strings.Join(lines, "\n") + "\n")
 	_, err = ParsePolicy(data)
 	return data, err
+}
+
+// portableLine respells a line's duration if an earlier release could not read it.
+func portableLine(line string) string {
+	setting := withoutComment(line)
+	key, value, err := ParseSetting(setting)
+	_, typed, _ := strings.Cut(setting, "=")
+	if err != nil || key != Retention && key != TableRetention || strings.Trim(strings.ToLower(withoutSpaces(typed)), `"'`) == value {
+		return line
+	}
+	return strings.Replace(line, setting, key+"="+value, 1)
 }

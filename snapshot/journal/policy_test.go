@@ -48,7 +48,7 @@ func TestOneBadLineFailsAPolicyWhole(t *testing.T) {
 }
 
 func TestEditingAPolicyKeepsItsCommentsAndRepairsTheLineItSets(t *testing.T) {
-	got, err := journal.EditPolicy([]byte("# legal asked\r\nRetention = 7 weeks\r\nkeep=2 # undo\r\npaused=on\r\n"), journal.Policy{"retention": "49d", "paused": ""})
+	got, err := journal.EditPolicy([]byte("# legal asked\r\nRetention = 7 months\r\nkeep=2 # undo\r\npaused=on\r\n"), journal.Policy{"retention": "49d", "paused": ""})
 	must(t, err)
 	wantSame(t, "# legal asked\nkeep=2 # undo\nretention=49d\n", string(got))
 
@@ -91,18 +91,37 @@ func FuzzPolicy(f *testing.F) {
 func TestDurations(t *testing.T) {
 	for text, want := range map[string]time.Duration{
 		"0": 0, "90m": 90 * time.Minute, "7d": 168 * time.Hour, "1.5d": 36 * time.Hour, " 1D 12h ": 36 * time.Hour, "250ms": time.Second / 4, "36500d": 36500 * journal.Day,
+		"2w": 14 * journal.Day, "30 days": 30 * journal.Day, "1 day": journal.Day, "90min": 90 * time.Minute, "1y": 365 * journal.Day, "+3d": 3 * journal.Day,
+		"1 Week 2 hours": 170 * time.Hour, "1h1d": 25 * time.Hour, "6M": 6 * time.Minute, "100 years": 36500 * journal.Day,
 	} {
 		if got, err := journal.ParseDuration(text); got != want || err != nil {
 			t.Errorf("%q: got %v, %v", text, got, err)
 		}
 	}
-	for _, text := range []string{"", "7", "d", "-1h", "-1d", "1d-1h", "1d5", "1h1d", "7days", "1w", "1e3d", "1 30m", "36501d", "9999999999h", strings.Repeat("9", 400) + "d"} {
+	for _, text := range []string{"", "7", "d", "-1h", "-1d", "1d-1h", "1d5", "+", "++1d", "6mo", "2 months", "3 days ago", "101y", "60y50y", "1e3d", "1 30m", "36501d", "9999999999h", strings.Repeat("9", 400) + "d"} {
 		if got, err := journal.ParseDuration(text); err == nil {
 			t.Errorf("%q passes for %v", text, got)
 		}
 	}
 	wantSame(t, "1d2h3s", journal.FormatDuration(26*time.Hour+3500*time.Millisecond))
 	wantSame(t, "0s", journal.FormatDuration(-time.Hour))
+}
+
+func TestOnlyTheUnitMIsAmbiguous(t *testing.T) {
+	for text, want := range map[string]bool{"6M": true, "6 M": true, "1H30M": true, "1M2d": true, "'6M'": true, "6m": false, "90Min": false, "250MS": false, "7D": false} {
+		if journal.IsAmbiguous(text) != want {
+			t.Errorf("%q: want %t", text, want)
+		}
+	}
+}
+
+// The first release knows only d, h, m, s and less, with days first.
+func TestAnEditedPolicyHasOnlyDurationsThatEveryReleaseReads(t *testing.T) {
+	for typed, want := range map[string]string{"2w": "14d", "30 days": "30d", "90min": "1h30m", "1y": "365d", "+3d": "3d", "1h1d": "1d1h", "1w1ms": "7d1s", "90m": "90m"} {
+		got, err := journal.EditPolicy([]byte("table-retention = "+typed+" # legal\n"), journal.Policy{"retention": typed})
+		must(t, err)
+		wantSame(t, "table-retention="+want+" # legal\nretention="+want+"\n", strings.ReplaceAll(string(got), " = ", "="))
+	}
 }
 
 func FuzzDuration(f *testing.F) {
