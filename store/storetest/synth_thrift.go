@@ -113,3 +113,12 @@ func synthMergedIndex(blocks []synthBlock) []byte {
 	}
 	return thriftEncode(thriftStruct{1: names}, thriftStruct{1: indexes})
 }
+
+// WithDataMap returns a schema file with a pre-aggregate table recorded in it, as CarbonData 1.3 to 1.6 do.
+func WithDataMap(schema []byte, name, class string) []byte {
+	dataMap := thriftStruct{1: name, 2: class, 4: thriftStruct{1: "sales", 2: "t_" + name, 3: synthUUID(1, 0)}}
+	field := thriftEncode(thriftStruct{3: thriftList{thrift.STRUCT, []any{dataMap}}})
+	// A field's header counts from the field before it, which is now 2. The schema's last byte ends it.
+	field[0] -= 2 << 4
+	return slices.Concat(schema[:len(schema)-1], field)
+}

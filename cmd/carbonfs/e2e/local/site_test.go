@@ -319,8 +319,11 @@ func (s *site) rows(table string) (rows int64) {
 		locations, err := carbon.ParseSegmentFile([]byte(s.read(filepath.Join(table, carbon.SegmentsDir, e.SegmentFile))))
 		s.check(err)
 		for _, l := range locations {
+			if l.Relative {
+				l.Dir = filepath.Join(table, l.Dir)
+			}
 			if !l.Dropped {
-				rows += s.rowsIn(filepath.Join(table, l.Dir), l, deleted[e.ID])
+				rows += s.rowsIn(l.Dir, l, deleted[e.ID])
 			}
 		}
 	}
@@ -355,9 +358,13 @@ func (s *site) rowsIn(dir string, l carbon.Location, deleted []carbon.Deletion) 
 // hasRows wants a table to have the rows that the engine found in it, and some more, in the store and in the mount.
 func (s *site) hasRows(table, tsv string, more int) {
 	s.Helper()
-	want := int64(strings.Count(s.read(filepath.Join(s.dir, tsv)), "\n") - 1 + more)
-	s.equal("rows in the store", s.rows(filepath.Join(s.store, table)), want)
-	s.equal("rows in the mount", s.rows(filepath.Join(s.mnt, table)), want)
+	s.hasRowCount(table, strings.Count(s.read(filepath.Join(s.dir, tsv)), "\n")-1+more)
+}
+
+func (s *site) hasRowCount(table string, want int) {
+	s.Helper()
+	s.equal("rows of "+table+" in the store", s.rows(filepath.Join(s.store, table)), int64(want))
+	s.equal("rows of "+table+" in the mount", s.rows(filepath.Join(s.mnt, table)), int64(want))
 }
 
 // holdLock takes a lock with fcntl, as a JVM does, until release is called.
