@@ -6,12 +6,13 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/user"
 	"regexp"
 	"strings"
 
 	gohdfs "github.com/colinmarc/hdfs/v2"
 	"github.com/colinmarc/hdfs/v2/hadoopconf"
+
+	"carbonfs/store/internal/account"
 )
 
 const defaultPort = "8020"
@@ -50,19 +51,18 @@ func (s *Store) configure(opts Options) error {
 		return errors.New("a keytab or principal was given, but hadoop.security.authentication is not kerberos; set HADOOP_CONF_DIR to the cluster's configuration")
 	}
 	if s.template.User = os.Getenv("HADOOP_USER_NAME"); s.template.User == "" {
-		me, err := user.Current()
-		if err != nil {
-			return fmt.Errorf("%w; set HADOOP_USER_NAME", err)
-		}
-		s.template.User = me.Username
+		s.template.User = cmp.Or(account.UserName(os.Getuid()), os.Getenv("USER"))
+	}
+	if s.template.User == "" {
+		return fmt.Errorf("user %d has no name on this host; set HADOOP_USER_NAME", os.Getuid())
 	}
 	return nil
 }
 
 func loadConf() (conf hadoopconf.HadoopConf, err error) {
 	if dir := os.Getenv("HADOOP_CONF_DIR"); dir == "" {
-		conf, err = hadoopconf.LoadFromEnvironment()
-	} else if conf, err = hadoopconf.Load(dir); conf == nil && err == nil {
+		conf, err = findSiteFiles()
+	} else if conf, err = readSiteFiles(dir); conf == nil && err == nil {
 		// Falling back on another configuration could mean another cluster.
 		return nil, fmt.Errorf("HADOOP_CONF_DIR is %s, which has no core-site.xml or hdfs-site.xml", dir)
 	}
@@ -71,7 +71,7 @@ func loadConf() (conf hadoopconf.HadoopConf, err error) {
 	}
 	expanded := hadoopconf.HadoopConf{}
 	for key, value := range conf {
-		expanded[strings.TrimSpace(key)] = expand(conf, value, 4)
+		expanded[key] = expand(conf, value, 4)
 	}
 	return expanded, nil
 }

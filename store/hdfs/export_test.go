@@ -17,3 +17,16 @@ func (s *Store) StartBlock(name string) error {
 		return err
 	})
 }
+
+// SetHostname gives this host another name until undo is called.
+func SetHostname(name string) (undo func()) {
+	old := hostname
+	hostname = func() (string, error) { return name, nil }
+	return func() { hostname = old }
+}
+
+// NamenodesIn returns the namenodes of the default cluster in a folder of site files.
+func NamenodesIn(dir string) ([]string, error) {
+	conf, err := readSiteFiles(dir)
+	return conf.NamenodesForNameservice(conf["dfs.nameservices"]), err
+}

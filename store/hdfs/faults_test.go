@@ -3,6 +3,7 @@ package hdfs_test
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net"
 	"strings"
@@ -22,6 +23,8 @@ type relay struct {
 	cut    atomic.Pointer[cut]
 	silent atomic.Bool // swallows every request
 	calls  atomic.Int64
+	// misroute replaces one text in requests by another of its length.
+	misroute atomic.Pointer[[2]string]
 }
 
 // cut breaks the connection at the next call of a method.
@@ -87,6 +90,9 @@ func (r *relay) serve(client net.Conn, address string) {
 	pump(client, namenode, func(request []byte) (bool, bool) {
 		calls := func(method string) bool {
 			return bytes.Contains(request, append([]byte{'\n', byte(len(method))}, method...))
+		}
+		if swap := r.misroute.Load(); swap != nil {
+			copy(request, bytes.ReplaceAll(request, []byte(swap[0]), []byte(swap[1])))
 		}
 		if !calls("renewLease") {
 			r.calls.Add(1)
@@ -206,6 +212,26 @@ func TestASecondTrySparesWhatOthersDidMeanwhile(t *testing.T) {
 	r.cut.Store(&cut{"rename2", true, func() { _ = engine.Remove(file) }})
 	if err := s.Replace(next, file); !errors.Is(err, syscall.EIO) {
 		t.Errorf("a rename that cannot be confirmed: %v", err)
+	}
+}
+
+// A router sends every path by id to its default nameservice, where that id is another file's.
+func TestAnIDThatLeadsToAnotherFileIsNotTrusted(t *testing.T) {
+	r, s, direct := openRelayed(t, hdfs.Options{})
+	byID := func(name string) string { return fmt.Sprint("/.inodes/", store.Sys(stat(t, direct, name)).Ino) }
+	for i, other := range []string{create(t, direct, "longer", "some other table's rows"), create(t, direct, "alike", "them"), create(t, direct, "empty", ""), direct.Root()} {
+		name := create(t, direct, fmt.Sprint("file", i), "ours")
+		r.misroute.Store(&[2]string{byID(name), byID(other)})
+		holds(t, s, name, "ours")
+		f, err := s.Open(name)
+		must(t, err)
+		got := make([]byte, 100)
+		if n, err := f.ReadAt(got, 0); string(got[:n]) != "ours" {
+			t.Errorf("with %s in its place, the file reads %q: %v", other, got[:n], err)
+		}
+		if info, err := f.Stat(); err != nil || store.Sys(info).Ino != store.Sys(stat(t, direct, name)).Ino {
+			t.Errorf("with %s in its place, Stat gives %v, %v", other, info, err)
+		}
 	}
 }
 

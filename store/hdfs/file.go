@@ -42,13 +42,14 @@ func (s *Store) readWhole(c *client, name string, info *fileInfo, limit int64) (
 	if info.Size() > limit {
 		return nil, syscall.EFBIG
 	}
-	st, err := s.openStream(c, sourceOf(name, info))
+	src := sourceOf(name, info)
+	st, err := s.openStream(c, src)
 	if err != nil {
 		return nil, err
 	}
 	defer st.reader.Close() //nolint:errcheck // It only closes a socket.
-	switch now := st.reader.Stat(); {
-	case now.Size() != info.Size() || !now.ModTime().Equal(info.ModTime()):
+	switch {
+	case !src.is(st.reader.Stat()):
 		return nil, notYet{"the file keeps changing"}
 	case st.length > limit:
 		return nil, syscall.EFBIG
@@ -89,8 +90,10 @@ func (f *openFile) Close() error {
 func (f *openFile) Stat() (fs.FileInfo, error) {
 	var info *fileInfo
 	err := f.store.do("stat", f.name, func(c *client) error {
-		return f.find(c, func(path string) (err error) {
-			info, err = c.stat(path)
+		return f.find(c, func(path string, byID bool) (err error) {
+			if info, err = c.stat(path); err == nil && byID && !f.is(info) {
+				return errOther
+			}
 			return err
 		})
 	})

@@ -125,12 +125,18 @@ func (s *Store) Close() error {
 
 // Space implements store.Store.
 func (s *Store) Space() (total, free uint64, err error) {
+	total, _, free, err = s.Capacity()
+	return total, free, err
+}
+
+// Capacity is Space with the bytes that HDFS uses. What else the datanodes' disks hold is neither used nor free.
+func (s *Store) Capacity() (total, used, free uint64, err error) {
 	var space gohdfs.FsInfo
 	err = s.do("statfs", s.root, func(c *client) (err error) {
 		space, err = c.StatFs()
 		return err
 	})
-	return space.Capacity, space.Remaining, err
+	return space.Capacity, space.Used, space.Remaining, err
 }
 
 type watcher = interface {

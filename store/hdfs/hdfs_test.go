@@ -17,6 +17,11 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/charmap"
+	"golang.org/x/text/encoding/simplifiedchinese"
+	"golang.org/x/text/encoding/unicode"
+
 	"carbonfs/store"
 	"carbonfs/store/hdfs"
 	"carbonfs/store/storetest"
@@ -399,6 +404,34 @@ func TestOpenFollowsTheConfiguration(t *testing.T) {
 	} {
 		if _, err := tryOpen(t, bad.url, bad.opts, bad.conf); err == nil || !strings.Contains(err.Error(), bad.want) {
 			t.Errorf("%s: got %v, want %q", bad.url, err, bad.want)
+		}
+	}
+}
+
+func TestSiteFilesAreReadInTheEncodingThatTheyDeclare(t *testing.T) {
+	c, shared := openShared(t)
+	for charset, written := range map[string]struct {
+		encoding.Encoding
+		nameservice string
+	}{
+		"ISO-8859-1": {charmap.ISO8859_1, "köln"}, "US-ASCII": {encoding.Nop, "prod"}, "windows-1252": {charmap.Windows1252, "köln"}, "GBK": {simplifiedchinese.GBK, "深圳"},
+		"UTF-8": {unicode.UTF8BOM, "köln"}, "UTF-16": {unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), "köln"},
+	} {
+		text, err := written.NewEncoder().String(fmt.Sprintf(`<?xml version="1.0" encoding="%s"?><!-- %[2]s --><configuration>
+			<property><name>dfs.nameservices</name><value>%[2]s</value></property>
+			<property><name>dfs.namenode.rpc-address.%[2]s</name><value>%s</value></property>
+			<property><name>fs.defaultFS</name><value>hdfs://%[2]s</value></property>
+			</configuration>`, charset, written.nameservice, strings.TrimPrefix(c.Address, "hdfs://")))
+		must(t, err)
+		dir := t.TempDir()
+		must(t, os.WriteFile(dir+"/core-site.xml", []byte(text), 0o644))
+		// The file must be understood before any name in it is dialled.
+		if namenodes, err := hdfs.NamenodesIn(dir); err != nil || len(namenodes) != 1 || "hdfs://"+namenodes[0] != c.Address {
+			t.Fatalf("%s: the namenodes are %q: %v", charset, namenodes, err)
+		}
+		s, err := tryOpen(t, "hdfs://"+shared.Root(), hdfs.Options{}, append(c.Env(), "HADOOP_CONF_DIR="+dir)...)
+		if err != nil || s.URL("") != "hdfs://"+written.nameservice {
+			t.Errorf("%s: %v", charset, err)
 		}
 	}
 }

@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -97,7 +99,7 @@ func (l *login) refresh() (*ticket, error) {
 }
 
 func (l *login) fromKeytab() (*credentials.Credential, error) {
-	data, err := os.ReadFile(l.keytab)
+	data, err := readLocal(l.keytab)
 	if err != nil {
 		return nil, err
 	}
@@ -120,11 +122,34 @@ func (l *login) fromKeytab() (*credentials.Credential, error) {
 }
 
 func (l *login) split(principal string) (name, realm string) {
-	if host, err := os.Hostname(); err == nil {
-		principal = strings.Replace(principal, "/_HOST", "/"+strings.ToLower(host), 1)
+	if host, err := hostname(); err == nil && strings.Contains(principal, "/_HOST") {
+		principal = strings.Replace(principal, "/_HOST", "/"+strings.ToLower(canonicalName(host)), 1)
 	}
 	name, realm, _ = strings.Cut(principal, "@")
 	return name, cmp.Or(realm, l.conf.LibDefaults.DefaultRealm)
+}
+
+var hostname = os.Hostname
+
+// canonicalName does as Hadoop does for _HOST: it takes the name of the host's
+// address, provided that this name leads back to it. Otherwise host stays as it is.
+func canonicalName(host string) string {
+	ctx, cancel := context.WithTimeout(context.Background(), openTimeout)
+	defer cancel()
+	// A look-up that fails gives no names, and the login then says which one it tried.
+	for _, network := range []string{"ip4", "ip6"} {
+		addresses, _ := net.DefaultResolver.LookupIP(ctx, network, host)
+		for _, address := range addresses {
+			names, _ := net.DefaultResolver.LookupAddr(ctx, address.String())
+			for _, name := range names {
+				name = strings.TrimSuffix(name, ".")
+				if back, _ := net.DefaultResolver.LookupIP(ctx, network, name); slices.ContainsFunc(back, address.Equal) {
+					return name
+				}
+			}
+		}
+	}
+	return host
 }
 
 // fromCache takes the ticket cache's ticket if it outlasts ours, and else renews ours.

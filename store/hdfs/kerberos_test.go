@@ -2,6 +2,7 @@ package hdfs_test
 
 import (
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -33,8 +34,13 @@ func TestKerberos(t *testing.T) {
 	refused(hdfs.Options{}, "FILE:", "KRB5CCNAME=KEYRING:persistent:1000")
 	refused(hdfs.Options{Keytab: damaged}, "not a keytab")
 	refused(hdfs.Options{Keytab: c.Keytab(), Principal: "stranger"}, "as stranger@")
+	refused(hdfs.Options{Keytab: "/dev/zero"}, "limit of 16 MiB")
 	c.Kinit(t)
 	refused(hdfs.Options{Principal: "stranger"}, "not stranger")
+
+	// The keytab has hdfs/localhost, which is the canonical name of this one.
+	t.Cleanup(hdfs.SetHostname("127.0.0.1"))
+	open(t, c, root, hdfs.Options{Keytab: filepath.Join(filepath.Dir(c.Keytab()), "hdfs.keytab"), Principal: "hdfs/_HOST"})
 
 	c.Kinit(t)
 	logins := map[string]*hdfs.Store{

@@ -3,14 +3,15 @@ package hdfs
 import (
 	"errors"
 	"io/fs"
-	"os/user"
 	"path"
 	"strconv"
-	"sync"
 	"syscall"
 	"time"
+	"unique"
 
 	gohdfs "github.com/colinmarc/hdfs/v2"
+
+	"carbonfs/store/internal/account"
 )
 
 type fileInfo struct {
@@ -54,13 +55,13 @@ func (i *fileInfo) usable() error {
 
 func newFileInfo(name string, m message) *fileInfo {
 	status := m.Interface().(*gohdfs.FileStatus)
-	owner, group := users.find(status.GetOwner()), groups.find(status.GetGroup())
-	info := &fileInfo{name: name, owner: owner.name, group: group.name, target: string(status.GetSymlink())}
+	owner, group := unique.Make(status.GetOwner()).Value(), unique.Make(status.GetGroup()).Value()
+	info := &fileInfo{name: name, owner: owner, group: group, target: string(status.GetSymlink())}
 	changed := syscall.NsecToTimespec(int64(status.GetModificationTime()) * int64(time.Millisecond))
 	size := int64(status.GetLength())
 	info.st = syscall.Stat_t{
 		Ino: status.GetFileId(), Mode: status.GetPermission().GetPerm() & 0o1777, Nlink: 1,
-		Uid: owner.id, Gid: group.id, Size: size, Blocks: (size + 511) / 512,
+		Uid: orNobody(account.UserID(owner)), Gid: orNobody(account.GroupID(group)), Size: size, Blocks: (size + 511) / 512,
 		Atim: changed, Mtim: changed, Ctim: changed,
 	}
 	switch status.GetFileType().String() {
@@ -81,43 +82,12 @@ func newFileInfo(name string, m message) *fileInfo {
 
 const nobody = 65534
 
-// accounts maps HDFS's names to the ids of the local accounts of the same name.
-type accounts struct {
-	lookUp func(name string) (id string)
-	known  sync.Map
-}
-
-type account struct {
-	name string
-	id   uint32
-}
-
-var (
-	users = accounts{lookUp: func(name string) string {
-		if found, err := user.Lookup(name); err == nil {
-			return found.Uid
-		}
-		return ""
-	}}
-	groups = accounts{lookUp: func(name string) string {
-		if found, err := user.LookupGroup(name); err == nil {
-			return found.Gid
-		}
-		return ""
-	}}
-)
-
-func (a *accounts) find(name string) account {
-	if found, ok := a.known.Load(name); ok {
-		return found.(account)
+// orNobody takes the id of the local account that has one of HDFS's names, if there is one.
+func orNobody(id uint32, found bool) uint32 {
+	if !found {
+		return nobody
 	}
-	id, err := strconv.ParseUint(a.lookUp(name), 10, 32)
-	if err != nil {
-		id = nobody
-	}
-	found := account{name, uint32(id)}
-	a.known.Store(name, found)
-	return found
+	return id
 }
 
 func (c *client) stat(name string) (*fileInfo, error) {

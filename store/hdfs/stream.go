@@ -3,11 +3,13 @@ package hdfs
 import (
 	"errors"
 	"io"
+	"io/fs"
 	"math"
 	"sort"
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	gohdfs "github.com/colinmarc/hdfs/v2"
 )
@@ -22,22 +24,33 @@ type version struct {
 type source struct {
 	version
 	name string
+	size int64
 }
 
 func sourceOf(name string, info *fileInfo) source {
-	return source{version{info.st.Ino, info.st.Mtim}, name}
+	return source{version{info.st.Ino, info.st.Mtim}, name, info.Size()}
 }
 
 var errGone = fault{syscall.ESTALE, "the file was deleted or replaced while it was open"}
 
-// find runs use with a path that leads to the file, and to no other.
-func (src source) find(c *client, use func(path string) error) error {
-	err := explain(use("/.reserved/.inodes/" + strconv.FormatUint(src.id, 10)))
-	if !isMissing(err) {
+// is reports whether a file has the size and time that the source had when it was opened.
+func (src source) is(file fs.FileInfo) bool {
+	return !file.IsDir() && file.Size() == src.size && file.ModTime().Equal(time.Unix(src.changed.Unix()))
+}
+
+var errOther = fault{syscall.ENOENT, "the id leads to another file"}
+
+// find runs use with a path that leads to the file, and to no other. Behind a
+// router each nameservice has ids of its own, so where byID is set, use must fail
+// with errOther unless it recognises the file.
+func (src source) find(c *client, use func(path string, byID bool) error) error {
+	err := explain(use("/.reserved/.inodes/"+strconv.FormatUint(src.id, 10), true))
+	if !isFinal(err) {
 		return err
 	}
-	// Ids do not lead into snapshots. There the name will do, if it is still the file's afterwards.
-	if err = explain(use(src.name)); err != nil && !isMissing(err) {
+	// The file may also have grown, or be in a snapshot, where ids do not lead.
+	// The name will do, if it is still the file's afterwards.
+	if err = explain(use(src.name, false)); err != nil && !isMissing(err) {
 		return err
 	}
 	info, statErr := c.stat(src.name)
@@ -62,9 +75,12 @@ type stream struct {
 
 func (s *Store) openStream(c *client, src source) (*stream, error) {
 	st := &stream{store: s, client: c, version: src.version}
-	err := src.find(c, func(path string) (err error) {
+	err := src.find(c, func(path string, byID bool) (err error) {
 		if st.reader, err = c.Open(path); err != nil {
 			return err
+		}
+		if byID && !src.is(st.reader.Stat()) {
+			return errOther
 		}
 		// An empty read fetches the list of blocks, and asks a datanode how long an unfinished one is.
 		_, err = st.reader.Read(nil)
@@ -168,8 +184,10 @@ func (c *client) locate(name string) (message, error) {
 func (s *Store) length(src source) (length int64, err error) {
 	err = s.doWithin(s.timeout, func(c *client) error {
 		var blocks message
-		err := src.find(c, func(path string) (err error) {
-			blocks, err = c.locate(path)
+		err := src.find(c, func(path string, byID bool) (err error) {
+			if blocks, err = c.locate(path); err == nil && byID && int64(blocks.get("fileLength").Uint()) != src.size {
+				return errOther
+			}
 			return err
 		})
 		if err != nil {

@@ -54,11 +54,18 @@ func (s *Store) Close() error { return nil }
 
 // Space implements store.Store.
 func (s *Store) Space() (total, free uint64, err error) {
+	total, _, free, err = s.Capacity()
+	return total, free, err
+}
+
+// Capacity is Space with the bytes in use. Reserved blocks are neither used nor free.
+func (s *Store) Capacity() (total, used, free uint64, err error) {
 	var st unix.Statfs_t
 	if err := unix.Statfs(s.root, &st); err != nil {
-		return 0, 0, failed("statfs", s.root, err)
+		return 0, 0, 0, failed("statfs", s.root, err)
 	}
-	return st.Blocks * uint64(st.Bsize), st.Bavail * uint64(st.Bsize), nil
+	block := uint64(st.Frsize)
+	return st.Blocks * block, (st.Blocks - st.Bfree) * block, st.Bavail * block, nil
 }
 
 // open opens name without following a symbolic link in any of its parts.

@@ -72,7 +72,7 @@ func (l *Locker) connect() (*zk.Conn, error) {
 		return nil, fs.ErrClosed
 	}
 	if l.session == nil {
-		session, _, err := zk.Connect(l.servers, sessionTimeout, zk.WithLogger(quiet{}))
+		session, _, err := zk.Connect(l.servers, sessionTimeout, zk.WithLogger(quiet{}), zk.WithHostProvider(&servers{}), zk.WithDialer(dial))
 		if err != nil {
 			return nil, err
 		}

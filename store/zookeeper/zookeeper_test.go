@@ -50,6 +50,7 @@ func TestLocks(t *testing.T) {
 		up.Run("ExcludeJava", func(t *testing.T) { excludeJava(t, address) })
 		up.Run("OneHolder", func(t *testing.T) { oneHolder(t, address) })
 		up.Run("Lost", func(t *testing.T) { lost(t, address) })
+		up.Run("OneNameDoesNotResolve", func(t *testing.T) { oneNameDoesNotResolve(t, address) })
 		locker = dial(t, address)
 		survivor, err = locker.TryLock(table, name)
 		must(up, err)
@@ -152,5 +153,18 @@ func lost(t *testing.T, address string) {
 	must(t, lock.Close())
 	if lock.Check() == nil {
 		t.Error("a lock that was given back passes Check")
+	}
+}
+
+func oneNameDoesNotResolve(t *testing.T, address string) {
+	// A name with an empty part fails without a question to any name server.
+	const retired = "zk..retired:2181"
+	for range 6 { // The servers are tried in random order.
+		lock, err := dial(t, retired+","+address).TryLock("/one/table", name)
+		must(t, err)
+		must(t, lock.Close())
+	}
+	if _, err := dial(t, retired).TryLock("/one/table", name); err == nil || store.IsBusy(err) {
+		t.Errorf("TryLock with no name that resolves: %v", err)
 	}
 }
