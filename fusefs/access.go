@@ -1,10 +1,10 @@
 package fusefs
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"os"
-	"os/user"
 	"path"
 	"slices"
 	"strconv"
@@ -46,13 +46,32 @@ func (f *fileSystem) mayFind(caller *fuse.Caller, base, name string) bool {
 }
 
 func permits(caller *fuse.Caller, info fs.FileInfo, want fs.FileMode) bool {
-	switch st := store.Sys(info); {
-	case caller.Uid == st.Uid:
-		want <<= 6
-	case caller.Gid == st.Gid || isInGroup(caller, st.Gid):
-		want <<= 3
+	st := store.Sys(info)
+	return fs.FileMode(rights(caller, fuse.Owner{Uid: st.Uid, Gid: st.Gid}, uint32(info.Mode().Perm())))&want == want
+}
+
+// rights returns the three bits of a mode that apply to a caller.
+func rights(caller *fuse.Caller, owner fuse.Owner, mode uint32) uint32 {
+	switch {
+	case caller.Uid == owner.Uid:
+		mode >>= 6
+	case caller.Gid == owner.Gid || isInGroup(caller, owner.Gid):
+		mode >>= 3
 	}
-	return info.Mode()&want == want
+	return mode & 0o7
+}
+
+// shareOwnership shows an entry of a trash as the caller's own if the caller may
+// write to it, since the kernel lets only an owner run touch -d. The caller gains
+// no other right, and the kernel caches no entry's attributes for the next one.
+func (f *fileSystem) shareOwnership(c *found, caller *fuse.Caller) {
+	isEntry := c.detail != nil && (c.kind == trashed && c.detail.rel == "." || c.kind == folder && c.detail.home != "")
+	if !isEntry || !f.mustCheck(caller) {
+		return
+	}
+	if own := rights(caller, c.attr.Owner, c.attr.Mode); own&unix.W_OK != 0 {
+		c.attr.Uid, c.attr.Mode = caller.Uid, c.attr.Mode&^0o700|own<<6
+	}
 }
 
 // isInGroup reads the caller's other groups from /proc, since FUSE does not send them.
@@ -70,10 +89,7 @@ func callerName(caller *fuse.Caller) string { return UserAtHost(int(caller.Uid))
 
 // UserAtHost names a user of this host for the journal and the audit log.
 func UserAtHost(uid int) string {
-	name := strconv.Itoa(uid)
-	if account, err := user.LookupId(name); err == nil {
-		name = account.Username
-	}
+	name := cmp.Or(store.UserName(uid), strconv.Itoa(uid))
 	host, _ := os.Hostname() // The name alone still says who.
 	return name + "@" + host
 }

@@ -4,22 +4,30 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"carbonfs/store"
 )
 
-// Registering a backing file costs more than caching a file this small.
-const passthroughAbove = 128 << 10
+const (
+	// Registering a backing file costs more than caching a file this small.
+	passthroughAbove = 128 << 10
+	// A file changed this recently could change again without its times showing it.
+	clockTick = 20 * time.Millisecond
+)
 
 // openFile is shared by all the handles of a node, since the kernel allows an
 // inode one backing file, and will not mix passthrough with cached reads.
 type openFile struct {
-	file store.File
+	file    store.File
+	content uint64
 	// handles is guarded by fileSystem.mu.
 	handles int
 	done    func()
@@ -80,7 +88,9 @@ func (f *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut)
 	case n.kind == trashed && !f.mayReach(&in.Caller, n.in.dir, n.real()):
 		err = syscall.EACCES
 	default:
-		h.open, err = f.openReal(n, out)
+		if h.open, err = f.openReal(n, f.retrying.Remove(in.Pid), out); errors.Is(err, syscall.ESTALE) {
+			f.retrying.Add(in.Pid, struct{}{})
+		}
 	}
 	if err != nil {
 		return f.status(err)
@@ -97,7 +107,8 @@ func (f *fileSystem) addHandle(h *handle) uint64 {
 	return f.lastHandle
 }
 
-func (f *fileSystem) openReal(n *node, out *fuse.OpenOut) (*openFile, error) {
+// openReal fails with ESTALE to have the kernel look the name up and open it again, which it does only once.
+func (f *fileSystem) openReal(n *node, isRetry bool, out *fuse.OpenOut) (*openFile, error) {
 	name := n.real()
 	file, err := f.st.Open(name)
 	if store.IsMissing(err) && n.kind == inside {
@@ -121,21 +132,37 @@ func (f *fileSystem) openReal(n *node, out *fuse.OpenOut) (*openFile, error) {
 		_ = file.Close() // It was not written.
 		return nil, err
 	}
-	version := info.ModTime().UnixNano() ^ info.Size()<<32
+	now, written := like(n.name, n.kind, info), time.Unix(store.Sys(info).Ctim.Unix())
+	// A copy that keeps the size and the time still changes the inode's time.
+	content := mix(now.version(), uint64(written.UnixNano()))
 	f.mu.Lock()
+	// Readers of a remote file keep the version that they opened, so a new one needs another inode.
+	outdated := f.remote && n.open != nil && n.open.content != content && !n.growing
+	if outdated {
+		n.detach()
+	}
+	// The page cache ends a file at the size that the kernel knows, and only a look-up is sure to correct that.
+	misdescribed := n.described != now.version()
+	if !isRetry && !n.growing && (outdated || misdescribed) {
+		f.mu.Unlock()
+		_ = file.Close() // It was not written.
+		return nil, syscall.ESTALE
+	}
 	if n.open == nil {
-		n.open, file = &openFile{file: file, done: func() {}}, nil
+		n.open, file = &openFile{file: file, content: content, done: func() {}}, nil
 		if n.in != nil {
 			n.open.done = f.w.Reading(n.in.dir, name)
 		}
 	}
-	open, growing, changed := n.open, n.growing, n.version != version && (n.version != 0 || !n.settled)
-	open.handles, n.version = open.handles+1, version
+	open, growing, changed := n.open, n.growing, n.content != content && n.content != 0
+	if open.handles, n.content = open.handles+1, content; time.Since(written).Abs() < clockTick {
+		n.content = ^content
+	}
 	f.mu.Unlock()
 	if file != nil {
 		_ = file.Close() // It was not written.
 	}
-	if changed {
+	if misdescribed {
 		f.server.InodeNotify(n.id, -1, 0)
 	}
 	open.register.Do(func() {
@@ -146,7 +173,7 @@ func (f *fileSystem) openReal(n *node, out *fuse.OpenOut) (*openFile, error) {
 	switch {
 	case open.backingID != 0:
 		out.OpenFlags, out.BackingID = fuse.FOPEN_NOFLUSH|fuse.FOPEN_PASSTHROUGH, open.backingID
-	case growing:
+	case growing, misdescribed: // It is being written, so its reads all come to us.
 	case changed:
 		out.OpenFlags = fuse.FOPEN_NOFLUSH
 	default:
@@ -182,7 +209,7 @@ func (f *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.
 		return nil, fuse.EBADF
 	}
 	if h.open != nil {
-		result, err := readReal(h.open.file, buf[:min(len(buf), int(in.Size))], int64(in.Offset))
+		result, err := readReal(h.open.file, buf, int(in.Size), int64(in.Offset))
 		if err != nil && !errors.Is(err, io.EOF) {
 			return nil, f.status(fmt.Errorf("reading %s: %s", h.node.place(), err.Error()))
 		}
@@ -196,11 +223,13 @@ func (f *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.
 	return fuse.ReadResultData(text[:min(int(in.Size), len(text))]), fuse.OK
 }
 
-func readReal(file store.File, buf []byte, offset int64) (fuse.ReadResult, error) {
+// readReal uses buf if it needs a buffer, and that is large enough.
+func readReal(file store.File, buf []byte, size int, offset int64) (fuse.ReadResult, error) {
 	if lender, ok := file.(store.Lender); ok {
-		pieces, giveBack, err := lender.Lend(len(buf), offset)
+		pieces, giveBack, err := lender.Lend(size, offset)
 		return &loan{fuse.ReadResultVector(pieces), pieces, giveBack}, err
 	}
+	buf = slices.Grow(buf[:0], size)[:size]
 	n, err := file.ReadAt(buf, offset)
 	return fuse.ReadResultData(buf[:n]), err
 }
@@ -240,7 +269,10 @@ func (f *fileSystem) release(fh uint64) {
 
 // closeAll gives back what a forced unmount left open.
 func (f *fileSystem) closeAll() {
-	for fh := range f.handles {
+	f.mu.Lock()
+	handles := slices.Collect(maps.Keys(f.handles))
+	f.mu.Unlock()
+	for _, fh := range handles {
 		f.release(fh)
 	}
 	if f.watcher != nil {

@@ -39,6 +39,7 @@ func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, o
 	if c := &a.children[0]; c.settled && !c.isDir() {
 		f.wantsFilesUntil.Store(time.Now().Add(time.Second).UnixNano())
 	}
+	f.shareOwnership(&a.children[0], &in.Caller)
 	f.mu.Lock()
 	tb := f.link(parent, &a.children[0], a.in, a.version, out).table
 	f.mu.Unlock()
@@ -165,9 +166,13 @@ func (f *fileSystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.At
 		f.server.InodeNotify(n.id, 0, 0)
 		c.ttl = 0
 	}
+	f.shareOwnership(&c, &in.Caller)
+	f.mu.Lock()
+	n.described = c.version()
+	f.mu.Unlock()
 	out.Attr = c.attr
 	out.Ino = n.ino
-	out.SetTimeout(c.ttl)
+	out.SetTimeout(min(c.ttl, f.cfg.attrLife))
 	return fuse.OK
 }
 

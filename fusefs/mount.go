@@ -29,6 +29,9 @@ const (
 	maxRead = 1 << 20
 	// defaultMaxNodes bounds the inodes that the kernel may make us remember.
 	defaultMaxNodes = 200_000
+	// defaultAttrLife bounds how long a change that no commit announces, such as a file
+	// restored from a backup, stays unseen. The kernel lists a folder again once its time differs.
+	defaultAttrLife = 50 * time.Second
 )
 
 // Config says how to mount. Every field may be left zero.
@@ -40,17 +43,22 @@ type Config struct {
 	AllowOther    bool
 	ShowTrash     bool
 	NoPassthrough bool
+	// KernelOptions are for the kernel to enforce: noexec, nosymfollow and SELinux's labels.
+	KernelOptions []string
 	// Poll bounds how stale the view is where the store cannot be watched. The default is a second.
 	Poll time.Duration
 
 	maxNodes int
+	attrLife time.Duration
 }
 
 // Mount is a mounted store.
 type Mount struct {
 	fs    *fileSystem
 	point string
-	done  chan struct{}
+	// device tells this mount from any other at point. It is zero if it is unknown.
+	device uint64
+	done   chan struct{}
 }
 
 type fileSystem struct {
@@ -70,6 +78,8 @@ type fileSystem struct {
 
 	watcher  store.Watcher
 	listings *lru.Cache[listingKey, *listing]
+	// retrying has the threads whose last open was sent back.
+	retrying *lru.Cache[uint32, struct{}]
 	// noPassthrough says why reads go through this process, or is nil.
 	noPassthrough error
 	warnOnce      sync.Once
@@ -99,7 +109,7 @@ func New(w *snapshot.Warehouse, point string, cfg Config) (*Mount, error) {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	f := newFileSystem(ctx, w, cfg)
-	if f.server, err = fuse.NewServer(f, point, f.options()); err != nil {
+	if f.server, err = fuse.NewServer(f.served(), point, f.options()); err != nil {
 		stop()
 		return nil, explainMountFailure(point, cfg, err)
 	}
@@ -108,6 +118,9 @@ func New(w *snapshot.Warehouse, point string, cfg Config) (*Mount, error) {
 	}
 	f.noPassthrough = f.probePassthrough()
 	m := &Mount{fs: f, point: point, done: make(chan struct{})}
+	if top, _ := mountedAt(point); top.FSType == Type {
+		m.device = deviceOf(top)
+	}
 	var helpers sync.WaitGroup
 	for _, helper := range []func(){f.followChanges, f.dropNames, f.expire, f.poll, f.prune} {
 		helpers.Go(helper)
@@ -128,7 +141,7 @@ func New(w *snapshot.Warehouse, point string, cfg Config) (*Mount, error) {
 
 func newFileSystem(ctx context.Context, w *snapshot.Warehouse, cfg Config) *fileSystem {
 	cfg.Log, cfg.Poll = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler)), cmp.Or(cfg.Poll, time.Second)
-	cfg.maxNodes = cmp.Or(cfg.maxNodes, defaultMaxNodes)
+	cfg.maxNodes, cfg.attrLife = cmp.Or(cfg.maxNodes, defaultMaxNodes), cmp.Or(cfg.attrLife, defaultAttrLife)
 	f := &fileSystem{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(), w: w, st: w.Store, cfg: cfg, ctx: ctx, remote: !store.IsLocal(w.Store),
 		brief: cfg.Poll / 2, long: time.Hour, lastID: fuse.FUSE_ROOT_ID,
@@ -136,11 +149,10 @@ func newFileSystem(ctx context.Context, w *snapshot.Warehouse, cfg Config) *file
 		handles: map[uint64]*handle{}, tables: map[string]map[*table]bool{}, expiring: map[*node]time.Time{},
 		ghosts: map[ghostKey]ghost{}, drafts: map[*node]*draft{},
 	}
-	if cfg.AllowOther {
-		f.long = time.Minute // The kernel checks access against the modes that it has cached.
-	}
 	f.nodes = map[uint64]*node{fuse.FUSE_ROOT_ID: {id: fuse.FUSE_ROOT_ID, ino: 1, kind: folder, isDir: true, detail: &detail{real: w.Store.Root()}}}
-	f.listings, _ = lru.New[listingKey, *listing](64) // It fails only for a size below one.
+	// These fail only for a size below one.
+	f.listings, _ = lru.New[listingKey, *listing](64)
+	f.retrying, _ = lru.New[uint32, struct{}](1024)
 	return f
 }
 
@@ -150,10 +162,18 @@ func (f *fileSystem) options() *fuse.MountOptions {
 		FsName: f.st.URL(f.st.Root()),
 		Name:   strings.TrimPrefix(Type, "fuse."), AllowOther: f.cfg.AllowOther, DirectMountStrict: os.Geteuid() == 0,
 		MaxWrite: maxRead, MaxBackground: 64, MaxStackDepth: 2, DisableXAttrs: true, DisableSplice: true,
-		Logger: slog.NewLogLogger(f.cfg.Log.Handler(), slog.LevelDebug),
+		ExtraCapabilities: fuse.CAP_DIRECT_IO_ALLOW_MMAP,
+		Logger:            slog.NewLogLogger(f.cfg.Log.Handler(), slog.LevelDebug),
+	}
+	for _, option := range f.cfg.KernelOptions {
+		if option == "nosymfollow" && opts.DirectMountStrict {
+			opts.DirectMountFlags = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOSYMFOLLOW // The library knows no such option.
+		} else {
+			opts.Options = append(opts.Options, option)
+		}
 	}
 	if f.cfg.AllowOther {
-		opts.Options = []string{"default_permissions"}
+		opts.Options = append(opts.Options, "default_permissions")
 	}
 	if f.cfg.NoPassthrough || f.remote {
 		opts.DisabledCapabilities = fuse.CAP_PASSTHROUGH
@@ -186,6 +206,9 @@ func (m *Mount) Unmount() error {
 		return nil
 	default:
 	}
+	if top, err := mountedAt(m.point); err == nil && m.device != 0 && deviceOf(top) != m.device {
+		return nil // It was detached or covered, and what is there now is not ours to unmount.
+	}
 	if err := unmount(m.point, false); err != nil {
 		return unmount(m.point, true)
 	}
@@ -200,7 +223,18 @@ func (f *fileSystem) String() string { return Type }
 
 func (f *fileSystem) StatFs(_ <-chan struct{}, _ *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
 	const block = 4096
-	total, free, err := f.st.Space()
-	*out = fuse.StatfsOut{Blocks: total / block, Bfree: free / block, Bavail: free / block, Bsize: block, Frsize: block, NameLen: 255}
+	total, used, free, err := f.capacity()
+	*out = fuse.StatfsOut{Blocks: total / block, Bfree: (total - min(used, total)) / block, Bavail: free / block, Bsize: block, Frsize: block, NameLen: 255}
 	return f.status(err)
+}
+
+// capacity tells used space from reserved space, where the store can.
+func (f *fileSystem) capacity() (total, used, free uint64, err error) {
+	if st, ok := f.st.(interface {
+		Capacity() (total, used, free uint64, err error)
+	}); ok {
+		return st.Capacity()
+	}
+	total, free, err = f.st.Space()
+	return total, total - free, free, err
 }

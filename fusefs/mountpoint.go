@@ -26,7 +26,7 @@ func absolute(point string) (string, error) {
 			break
 		}
 		point = filepath.Join(parent, filepath.Base(point))
-		if kind, _ := mountedAt(point); kind != "" {
+		if top, _ := mountedAt(point); top.FSType != "" {
 			break
 		}
 		target, notLink := os.Readlink(point)
@@ -40,13 +40,20 @@ func absolute(point string) (string, error) {
 	return point, err
 }
 
-// mountedAt returns the type of the topmost mount at point, or "".
-func mountedAt(point string) (string, error) {
+// mountedAt returns the topmost mount at point. If there is none, its type is "".
+func mountedAt(point string) (*mountinfo.Info, error) {
 	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Mountpoint != point, false })
 	if len(mounts) == 0 {
-		return "", err
+		return &mountinfo.Info{}, err
 	}
-	return mounts[len(mounts)-1].FSType, nil
+	return mounts[len(mounts)-1], nil
+}
+
+// IsMounted reports whether a running carbonfs shows the store with this URL at point.
+func IsMounted(url, point string) bool {
+	point, err := absolute(point)
+	top, _ := mountedAt(point) // Without the table of mounts, none is known.
+	return err == nil && top.FSType == Type && top.Source == url && top.Root == "/" && !isDead(point)
 }
 
 func isDead(point string) bool {
@@ -67,15 +74,14 @@ func checkMountPoint(st store.Store, given string) (string, error) {
 	if _, inside := store.Within(st.URL(st.Root()), point); inside {
 		return refuse("it is inside the store; choose a folder outside %s", st.Root())
 	}
-	kind, _ := mountedAt(point) // Without the table of mounts, the checks below still apply.
-	if kind == Type && isDead(point) {
+	// Any other mount there, such as a container's volume, will do if it is empty.
+	top, _ := mountedAt(point) // Without the table of mounts, the checks below still apply.
+	if top.FSType == Type && isDead(point) {
 		if err := unmount(point, true); err != nil {
 			return "", err
 		}
-	} else if kind == Type {
+	} else if top.FSType == Type {
 		return refuse("it is busy, as a store is mounted there; run `carbonfs unmount %s`, or choose another folder", given)
-	} else if kind != "" && kind != "autofs" {
-		return refuse("it is busy, as a %s file system is mounted there; choose another folder", kind)
 	}
 	dir, err := os.OpenFile(point, os.O_RDONLY|syscall.O_DIRECTORY, 0)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -111,9 +117,9 @@ func Unmount(given string, force bool) error {
 	if err != nil {
 		return fmt.Errorf("mount point %s: %w", given, err)
 	}
-	if kind, err := mountedAt(point); err != nil {
+	if top, err := mountedAt(point); err != nil {
 		return err
-	} else if kind != Type {
+	} else if top.FSType != Type {
 		return fmt.Errorf("%s is not a carbonfs mount; `findmnt -t %s` lists them", given, Type)
 	}
 	if err = unmount(point, false); err != nil && (force || isDead(point)) {

@@ -57,9 +57,10 @@ type node struct {
 	table *table
 	// stamp is that of the snapshot from which the kernel has what it caches for long.
 	stamp uint64
-	// version is that of the content which the kernel may have cached.
-	version int64
-	open    *openFile
+	// content is the version of the bytes that the kernel may have cached, and
+	// described that of the attributes which it was last given.
+	content, described uint64
+	open               *openFile
 }
 
 // detail is what only a few nodes need.
@@ -104,6 +105,16 @@ func like(name string, k kind, info fs.FileInfo) found {
 }
 
 func (c *found) setTime(at time.Time) { c.attr.SetTimes(&at, &at, &at) }
+
+// version changes with the size or the time.
+func (c *found) version() uint64 { return mix(c.attr.Size, c.attr.Mtime, uint64(c.attr.Mtimensec)) }
+
+func mix(numbers ...uint64) (sum uint64) {
+	for _, n := range numbers {
+		sum = (sum ^ sum>>32 ^ n) * 0x9e3779b97f4a7c15
+	}
+	return sum | 1
+}
 
 // as makes it a file, a folder or a link with the same owner.
 func (c found) as(mode uint32, size int) found {
@@ -162,10 +173,10 @@ func (f *fileSystem) link(parent *node, c *found, in *table, version uint64, out
 	}
 	n.lookups, n.growing = n.lookups+1, c.growing
 	out.NodeId, out.Attr = n.id, c.attr
-	out.Ino = n.ino
+	out.Ino, n.described = n.ino, c.version()
 	out.SetEntryTimeout(ttl)
 	if c.kind != folderTrash {
-		out.SetAttrTimeout(ttl)
+		out.SetAttrTimeout(min(ttl, f.cfg.attrLife))
 	}
 	return n
 }

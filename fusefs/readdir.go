@@ -61,15 +61,15 @@ func (f *fileSystem) OpenDir(_ <-chan struct{}, _ *fuse.OpenIn, _ *fuse.OpenOut)
 	return fuse.OK
 }
 
-func (f *fileSystem) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
-	return f.readDir(in, func(_ *node, _ *listing, _ *found, e fuse.DirEntry) bool { return out.AddDirEntry(e) })
+func (f *fileSystem) ReadDir(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+	return f.readDir(cancel, in, func(_ *node, _ *listing, _ *found, e fuse.DirEntry) bool { return out.AddDirEntry(e) })
 }
 
-func (f *fileSystem) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+func (f *fileSystem) ReadDirPlus(cancel <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
 	// An inode for each file slows a walk that wants only names. One that wants
 	// more looks a file up, and so asks for them. A remote look-up costs too much for that.
 	withFiles := f.remote || time.Now().UnixNano() < f.wantsFilesUntil.Load()
-	return f.readDir(in, func(n *node, l *listing, c *found, e fuse.DirEntry) bool {
+	return f.readDir(cancel, in, func(n *node, l *listing, c *found, e fuse.DirEntry) bool {
 		entry := out.AddDirLookupEntry(e)
 		if entry != nil && c != nil && (withFiles || !c.settled || c.isDir()) {
 			f.link(n, c, l.in, l.version, entry)
@@ -79,7 +79,7 @@ func (f *fileSystem) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.D
 }
 
 // readDir calls add, with mu held, until it returns false.
-func (f *fileSystem) readDir(in *fuse.ReadIn, add func(*node, *listing, *found, fuse.DirEntry) bool) fuse.Status {
+func (f *fileSystem) readDir(cancel <-chan struct{}, in *fuse.ReadIn, add func(*node, *listing, *found, fuse.DirEntry) bool) fuse.Status {
 	if in.Offset == atEnd {
 		return fuse.OK
 	}
@@ -89,7 +89,7 @@ func (f *fileSystem) readDir(in *fuse.ReadIn, add func(*node, *listing, *found, 
 	}
 	l, ok := f.listings.Get(listingKey{n.id, in.Offset >> hashBits})
 	if in.Offset == 0 || !ok {
-		a, err := f.list(n, &in.Caller)
+		a, err := f.listUnlessInterrupted(cancel, n, in.Caller)
 		if err != nil {
 			return f.status(err)
 		}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
@@ -59,48 +58,4 @@ func wantArgs(c *cli.Context, least, most int) error {
 		return usagef(c, "expected `carbonfs %s %s`", c.Command.Name, c.Command.ArgsUsage)
 	}
 	return nil
-}
-
-// mountOptionsOfOthers are read by mount(8) or systemd, or make no difference to us.
-var mountOptionsOfOthers = []string{
-	"", "defaults", "rw", "auto", "noauto", "nofail", "_netdev", "user", "users", "nouser", "dev", "nodev", "suid", "nosuid",
-	"exec", "async", "atime", "noatime", "relatime", "nodiratime", "default_permissions",
-}
-
-// fromMountHelper turns a call by mount(8), as mount.fuse.carbonfs or through
-// mount.fuse3, into a mount command. Other command lines stay as they are.
-func fromMountHelper(app *cli.App, args []string) ([]string, error) {
-	if !strings.HasPrefix(path.Base(args[0]), "mount.") && (len(args) < 5 || args[3] != "-o" || app.Command(args[1]) != nil) {
-		return args, nil
-	}
-	command := []string{args[0], "mount", "--background"}
-	var operands, options []string
-	for i := 1; i < len(args); i++ {
-		switch arg := args[i]; {
-		case (arg == "-o" || arg == "-t") && i+1 < len(args):
-			if i++; arg == "-o" {
-				options = append(options, strings.Split(args[i], ",")...)
-			}
-		case arg == "-f":
-			command = append(command, "--dry-run")
-		case arg != "-n" && arg != "-s" && arg != "-v":
-			operands = append(operands, arg)
-		}
-	}
-	for _, option := range options {
-		name, value, hasValue := strings.Cut(option, "=")
-		if name == "ro" {
-			name = "read-only"
-		}
-		switch flag := strings.ReplaceAll(name, "_", "-"); {
-		case slices.Contains(mountOptionsOfOthers, name) || strings.HasPrefix(name, "x-") || name == "comment":
-		case findFlag(app.Command("mount"), flag) == nil:
-			return nil, usageError{fmt.Errorf("%q is not a mount option; the options are those of `carbonfs mount --help`", option)}
-		case hasValue:
-			command = append(command, "--"+flag+"="+value)
-		default:
-			command = append(command, "--"+flag)
-		}
-	}
-	return append(command, operands...), nil
 }

@@ -109,6 +109,9 @@ func launch(c *cli.Context) error {
 	}
 	if err := child.Wait(); len(text) == 0 {
 		return fmt.Errorf("the mount ended before it was ready (%w); see %s", cmp.Or(err, io.EOF), log.Name())
+	} else if err == nil {
+		_, err = c.App.Writer.Write(text) // It had nothing to do.
+		return err
 	}
 	_, _ = c.App.ErrWriter.Write(text) // There is nowhere left to report that.
 	return exitedWith(max(exitFailed, child.ProcessState.ExitCode()))

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/urfave/cli/v2"
@@ -32,6 +33,9 @@ func usagef(c *cli.Context, format string, args ...any) error {
 }
 
 func main() {
+	// Left to itself, Go exits with 2 after a panic. That code means a mistake in
+	// the command line, after which systemd does not start us again.
+	debug.SetTraceback("crash")
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 	os.Exit(run(ctx, os.Args, os.Stdin, os.Stdout, os.Stderr))

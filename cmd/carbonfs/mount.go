@@ -39,6 +39,9 @@ has passed, so it is safe to mount a store in order to rescue data.`,
 			switchFlag("", "allow-other", "admit other users, as far as the store's modes allow"),
 			switchFlag("", "share-principal", "with --allow-other on HDFS, accept that every caller acts as this process's principal"),
 			switchFlag("", "no-passthrough", "read through this process, even where the kernel could read the store itself"),
+			onceFlag("unless-mounted", "do nothing if this store is already mounted there"),
+			&cli.StringSliceFlag{Name: "kernel-option", EnvVars: envFor("kernel-option"),
+				Usage: "have the kernel enforce `OPTION`: noexec, nosymfollow or an SELinux context=LABEL; may be repeated"},
 			durationFlag("", "reader-grace", "60m", "keep a retired segment's paths opening for `DURATION`"),
 			durationFlag("", "poll", "1s, or 5s on HDFS", "show an engine's commit within `DURATION`, where the store cannot be watched"),
 		), loopFlags(), logFlags()),
@@ -56,8 +59,12 @@ has passed, so it is safe to mount a store in order to rescue data.`,
 
 // mount serves until it is told to stop. greet, if not nil, speaks to the user once the mount is ready.
 func mount(o *opened, point string, greet func(point string)) error {
+	options, err := kernelOptions(o.Context)
+	if err != nil {
+		return err
+	}
 	cfg := fusefs.Config{
-		Log: o.log, AllowOther: o.Bool("allow-other"), ShowTrash: o.Bool("show-trash"),
+		Log: o.log, KernelOptions: options, AllowOther: o.Bool("allow-other"), ShowTrash: o.Bool("show-trash"),
 		NoPassthrough: o.Bool("no-passthrough"), Poll: durationOf(o.Context, "poll"),
 	}
 	root := o.w.Store.Root()
@@ -65,6 +72,10 @@ func mount(o *opened, point string, greet func(point string)) error {
 		return usagef(o.Context, "with --allow-other on HDFS, every caller acts as this process's principal; add --share-principal to accept that")
 	} else if remote && cfg.Poll == 0 {
 		cfg.Poll = remotePoll
+	}
+	if url := o.w.Store.URL(root); o.Bool("unless-mounted") && fusefs.IsMounted(url, point) {
+		say(o.App.Writer, "%s is already mounted on %s.", url, point)
+		return nil
 	}
 	if o.req.DryRun {
 		found := o.w.Discover(root, nil)

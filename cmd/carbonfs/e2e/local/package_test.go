@@ -41,7 +41,7 @@ carbonfs demo --background demo >/dev/null
 carbonfs unmount demo/mnt
 
 mkdir mnt
-echo "$PWD/demo/store $PWD/mnt fuse.carbonfs defaults,nofail,_netdev,no-reap,show-trash,retention=7d 0 0" >fstab
+echo "$PWD/demo/store $PWD/mnt fuse.carbonfs defaults,users,noexec,lazytime,nofail,_netdev,no-reap,show-trash,retention=7d 0 0" >fstab
 from_fstab() {
 	mount --fstab fstab "$PWD/mnt" >/dev/null
 	echo "$1:" $(findmnt --noheadings --output FSTYPE mnt) $(ls -A mnt/sales/st2)
@@ -83,7 +83,7 @@ func TestPackageRunsTheDemoAndMountsFromFstab(t *testing.T) {
 	for prefix, zsh := range map[string]string{deb + "/usr": "vendor-completions", tarball + "/carbonfs-9.8.7": "site-functions"} {
 		for _, name := range []string{
 			"bin/carbonfs", "lib/systemd/system/carbonfs-mount@.service", "lib/systemd/system/carbonfs-reap@.service",
-			"share/man/man1/carbonfs.1.gz", "share/doc/carbonfs/copyright", "share/doc/carbonfs/docs/hdfs.md",
+			"share/man/man1/carbonfs.1.gz", "share/doc/carbonfs/copyright", "share/doc/carbonfs/docs/hdfs.md", "share/carbonfs/alerts.yml",
 			"share/bash-completion/completions/carbonfs", "share/zsh/" + zsh + "/_carbonfs", "share/fish/vendor_completions.d/carbonfs.fish",
 		} {
 			if data, err := os.ReadFile(filepath.Join(prefix, name)); len(data) == 0 {
