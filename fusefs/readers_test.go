@@ -227,6 +227,8 @@ func TestReadersGetRightBytesWhileSegmentsComeAndGo(t *testing.T) {
 	compactions := 9
 	if os.Getenv("CARBONFS_SOAK") != "" {
 		compactions = 90
+	} else if testing.Short() {
+		compactions = 3
 	}
 	// A finalizer would close a leaked file, so collect only when memory calls for it.
 	defer debug.SetGCPercent(debug.SetGCPercent(1000))

@@ -115,6 +115,9 @@ func TestStatusThatEnginesMisreadIsRefusedWithTheCause(t *testing.T) {
 }
 
 func TestStatusHasALimitFarAboveAMillionEntries(t *testing.T) {
+	if testing.Short() {
+		t.Skip("SKIPPED: -short leaves out the largest inputs")
+	}
 	const one = `{"loadName":1,"loadStatus":"Success"}`
 	_, err := carbon.ParseStatus("[" + strings.Repeat(one+",", 4_000_000) + one + "]")
 	wantError(t, err, "more than 4000000 entries")

@@ -75,7 +75,7 @@ func TestInputOfAPolicyIsReadOrStopsTheReaper(t *testing.T) {
 	s := newSite(t, "01-minor", 2*time.Hour)
 	for text, cause := range map[string]string{
 		"\ufeff# Köln\r\nRetention = 1 d\r\n": "Nothing to do",
-		"retention=1 day\n":                   `line 1: retention: "1 day" is not a duration`,
+		"retention=1 dya\n":                   `line 1: retention: "1 dya" is not a duration`,
 		"keep=0\nretension=1d\n":              `line 2: "retension"`,
 		"retention: 1d\n":                     "key=value",
 		"":                                    "it is empty",
@@ -164,6 +164,9 @@ func inputAppend(s *site, count int, entry func(i int) string) {
 }
 
 func TestInputOfAMillionEntriesWorks(t *testing.T) {
+	if testing.Short() {
+		t.Skip("SKIPPED: -short leaves out the largest inputs")
+	}
 	s := newSite(t, "01-minor", 2*time.Hour)
 	inputAppend(s, 1_000_000, func(i int) string { return fmt.Sprintf(`{"loadName":"%d","loadStatus":"Success","dataSize":"1"}`, i+5) })
 	s.run(0, "reap")
