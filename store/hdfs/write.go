@@ -18,12 +18,17 @@ func (s *Store) Create(name string, data []byte, like fs.FileInfo) error {
 }
 
 func (s *Store) create(name string, data []byte, mode fs.FileMode, like fs.FileInfo) error {
+	return s.createWith(name, len(data), mode, like, func(w *gohdfs.FileWriter) error { return writeAndSync(w, data) })
+}
+
+// createWith makes a file of size bytes, which write writes and syncs in each attempt.
+func (s *Store) createWith(name string, size int, mode fs.FileMode, like fs.FileInfo, write func(*gohdfs.FileWriter) error) error {
 	var holder string  // of the last attempt that may have made the file
 	var made *fileInfo // if we saw that it did
 	failures := 0      // of datanodes
 	return s.do("create", name, func(c *client) error {
 		if holder != "" {
-			if done, err := c.undoCreate(name, holder, made, len(data)); done || err != nil {
+			if done, err := c.undoCreate(name, holder, made, size); done || err != nil {
 				return err
 			}
 		}
@@ -45,13 +50,13 @@ func (s *Store) create(name string, data []byte, mode fs.FileMode, like fs.FileI
 		if made, err = c.stat(name); err != nil {
 			return err
 		}
-		if err := made.usable(); err != nil && len(data) > 0 {
+		if err := made.usable(); err != nil && size > 0 {
 			return err
 		}
 		if err := c.giveAway(name, made, like); err != nil {
 			return err
 		}
-		if err := writeAndSync(w, data); err != nil {
+		if err := write(w); err != nil {
 			failures++
 			return err
 		}
