@@ -28,6 +28,8 @@ const (
 type openFile struct {
 	file    store.File
 	content uint64
+	size    int64
+	tally   tally
 	// handles is guarded by fileSystem.mu.
 	handles int
 	done    func()
@@ -89,7 +91,9 @@ func (f *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut)
 		err = syscall.EACCES
 	default:
 		if h.open, err = f.openReal(n, f.retrying.Remove(in.Pid), out); errors.Is(err, syscall.ESTALE) {
-			f.retrying.Add(in.Pid, struct{}{})
+			if f.retrying.Add(in.Pid, struct{}{}); n.kind == trashed {
+				n.in.dropTree(n.detail.key, nil)
+			}
 		}
 	}
 	if err != nil {
@@ -149,12 +153,13 @@ func (f *fileSystem) openReal(n *node, isRetry bool, out *fuse.OpenOut) (*openFi
 		return nil, syscall.ESTALE
 	}
 	if n.open == nil {
-		n.open, file = &openFile{file: file, content: content, done: func() {}}, nil
+		n.open, file = &openFile{file: file, content: content, size: info.Size(), done: func() {}}, nil
 		if n.in != nil {
 			n.open.done = f.w.Reading(n.in.dir, name)
 		}
 	}
 	open, growing, changed := n.open, n.growing, n.content != content && n.content != 0
+	direct := f.readsDirectly(n, info)
 	if open.handles, n.content = open.handles+1, content; time.Since(written).Abs() < clockTick {
 		n.content = ^content
 	}
@@ -174,6 +179,9 @@ func (f *fileSystem) openReal(n *node, isRetry bool, out *fuse.OpenOut) (*openFi
 	case open.backingID != 0:
 		out.OpenFlags, out.BackingID = fuse.FOPEN_NOFLUSH|fuse.FOPEN_PASSTHROUGH, open.backingID
 	case growing, misdescribed: // It is being written, so its reads all come to us.
+	case direct && !changed:
+		out.OpenFlags |= fuse.FOPEN_KEEP_CACHE // Others may be using it.
+	case direct:
 	case changed:
 		out.OpenFlags = fuse.FOPEN_NOFLUSH
 	default:
@@ -213,6 +221,7 @@ func (f *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.
 		if err != nil && !errors.Is(err, io.EOF) {
 			return nil, f.status(fmt.Errorf("reading %s: %s", h.node.place(), err.Error()))
 		}
+		h.open.tally.add(result.Size())
 		return result, fuse.OK
 	}
 	text := h.text
@@ -254,6 +263,7 @@ func (f *fileSystem) release(fh uint64) {
 	if h != nil && h.open != nil {
 		if h.open.handles--; h.open.handles == 0 {
 			h.node.open, last = nil, true
+			h.node.wantsCache = h.node.wantsCache || h.open.tally.wantsCache(h.open.size)
 		}
 	}
 	f.mu.Unlock()

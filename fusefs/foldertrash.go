@@ -16,7 +16,7 @@ func (f *fileSystem) folderTrashOf(parent *node) (found, error) {
 		return found{}, err
 	}
 	c := folderLike(snapshot.TrashName, folderTrash, info)
-	c.ttl = f.brief
+	c.nameTTL = f.brief
 	return c, nil
 }
 

@@ -43,6 +43,8 @@ type Config struct {
 	AllowOther    bool
 	ShowTrash     bool
 	NoPassthrough bool
+	// NoDirectIO reads a remote store's large files through the page cache too.
+	NoDirectIO bool
 	// KernelOptions are for the kernel to enforce: noexec, nosymfollow and SELinux's labels.
 	KernelOptions []string
 	// Poll bounds how stale the view is where the store cannot be watched. The default is a second.

@@ -49,6 +49,8 @@ type node struct {
 
 	// The rest is guarded by fileSystem.mu.
 	settled, growing bool
+	// wantsCache is set once the file's readers have shown that the page cache suits them.
+	wantsCache bool
 	// moved is set once a rename has left the kernel with this node under a name that is not its own.
 	moved    bool
 	lookups  uint64
@@ -82,7 +84,9 @@ type found struct {
 	backing uint64
 	detail  *detail
 	// ttl is how long the kernel may cache it. Zero makes it ask each time.
-	ttl              time.Duration
+	ttl time.Duration
+	// nameTTL is how long it may cache the name, if that is longer.
+	nameTTL          time.Duration
 	settled, growing bool
 	stamp            uint64
 }
@@ -174,10 +178,8 @@ func (f *fileSystem) link(parent *node, c *found, in *table, version uint64, out
 	n.lookups, n.growing = n.lookups+1, c.growing
 	out.NodeId, out.Attr = n.id, c.attr
 	out.Ino, n.described = n.ino, c.version()
-	out.SetEntryTimeout(ttl)
-	if c.kind != folderTrash {
-		out.SetAttrTimeout(min(ttl, f.cfg.attrLife))
-	}
+	out.SetEntryTimeout(max(ttl, c.nameTTL))
+	out.SetAttrTimeout(min(ttl, f.cfg.attrLife))
 	return n
 }
 

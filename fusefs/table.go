@@ -9,6 +9,7 @@ import (
 
 	"carbonfs/snapshot"
 	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/journal"
 )
 
 // whileWatched accepts a picture for as long as no change to it is known of.
@@ -30,6 +31,7 @@ type table struct {
 	catchingUp sync.Mutex
 	trashMu    sync.Mutex
 	trash      *trashPicture
+	trees      map[journal.Key]*entryTree
 }
 
 // tableOf returns the table that a folder is or is in, or nil.

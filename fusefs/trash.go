@@ -4,7 +4,6 @@ import (
 	"io/fs"
 	"path"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -12,7 +11,6 @@ import (
 
 	"carbonfs/snapshot"
 	"carbonfs/snapshot/carbon"
-	"carbonfs/snapshot/journal"
 )
 
 const countdownName = ".countdown"
@@ -23,7 +21,6 @@ type trashPicture struct {
 	// metadata gives the trash its owner and mode, so that who may write there may move.
 	metadata fs.FileInfo
 	until    time.Time
-	exported sync.Map
 }
 
 // trashOf checks the store first if fresh is set.
@@ -64,7 +61,9 @@ func (f *fileSystem) tableTrashOf(tb *table) (found, error) {
 	if err != nil {
 		return found{}, err
 	}
-	return folderLike(snapshot.TrashName, tableTrash, metadata), nil
+	c := folderLike(snapshot.TrashName, tableTrash, metadata)
+	c.nameTTL = f.insideEntry()
+	return c, nil
 }
 
 func folderLike(name string, k kind, info fs.FileInfo) found {
@@ -128,79 +127,14 @@ func (f *fileSystem) findInTrash(trash *node, name string, caller *fuse.Caller) 
 		if it, isGhost := f.itemNamed(trash, p, name, caller); isGhost {
 			return folderLike(name, phantom, p.metadata), nil
 		} else if it != nil {
-			return p.entry(name, it), nil
-		}
-	}
-	return found{}, syscall.ENOENT
-}
-
-// contents has the children of each folder of an entry.
-func (p *trashPicture) contents(key journal.Key) (map[string]map[string]found, error) {
-	if known, ok := p.exported.Load(key); ok {
-		return known.(map[string]map[string]found), nil
-	}
-	it := p.Item(key)
-	if it == nil {
-		return nil, syscall.ENOENT
-	}
-	files, err := p.Exported(it)
-	if err != nil {
-		return nil, err
-	}
-	folders := map[string]map[string]found{".": {}}
-	for rel, file := range files {
-		c := like(path.Base(rel), inside, file.Info)
-		c.kind, c.detail = trashed, &detail{key: key, rel: rel, real: p.Path(file.Path)}
-		for rel != "." {
-			if rel = path.Dir(rel); folders[rel] == nil {
-				folders[rel] = map[string]found{}
+			c := p.entry(name, it)
+			if trash.in.isBeingCopied(it.Key) {
+				c.nameTTL = f.insideEntry()
 			}
-			folders[rel][c.name] = c
-			c = p.entry(path.Base(rel), it)
-			c.detail.rel = rel
+			return c, nil
 		}
-	}
-	p.exported.Store(key, folders)
-	return folders, nil
-}
-
-func (f *fileSystem) trashedAt(tb *table, name string, key journal.Key, rel string) (found, error) {
-	p, err := f.trashOf(tb, false)
-	if err != nil {
-		return found{}, err
-	}
-	if it := p.Item(key); it != nil && rel == "." {
-		return p.entry(name, it), nil
-	}
-	folders, err := p.contents(key)
-	if c, ok := folders[path.Dir(rel)][path.Base(rel)]; ok || err != nil {
-		return c, err
 	}
 	return found{}, syscall.ENOENT
-}
-
-func (f *fileSystem) findInEntry(parent *node, name string, caller *fuse.Caller) (found, error) {
-	c, err := f.trashedAt(parent.in, name, parent.detail.key, child(parent.detail.rel, name))
-	if err == nil && !c.isDir() && !f.mayReach(caller, parent.in.dir, c.detail.real) {
-		return found{}, syscall.EACCES
-	}
-	return c, err
-}
-
-func (f *fileSystem) listEntry(n *node, caller *fuse.Caller) ([]found, error) {
-	p, err := f.trashOf(n.in, false)
-	if err != nil {
-		return nil, err
-	}
-	folders, err := p.contents(n.detail.key)
-	var children []found
-	for _, c := range folders[n.detail.rel] {
-		if !c.isDir() && !f.mayReach(caller, n.in.dir, c.detail.real) {
-			return nil, syscall.EACCES
-		}
-		children = append(children, c)
-	}
-	return children, err
 }
 
 func (f *fileSystem) countdownOf(trash *node, caller *fuse.Caller) ([]byte, error) {

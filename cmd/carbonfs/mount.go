@@ -39,6 +39,7 @@ has passed, so it is safe to mount a store in order to rescue data.`,
 			switchFlag("", "allow-other", "admit other users, as far as the store's modes allow"),
 			switchFlag("", "share-principal", "with --allow-other on HDFS, accept that every caller acts as this process's principal"),
 			switchFlag("", "no-passthrough", "read through this process, even where the kernel could read the store itself"),
+			switchFlag("", "no-direct-io", "on HDFS, read large data files through the page cache from their first open"),
 			onceFlag("unless-mounted", "do nothing if this store is already mounted there"),
 			&cli.StringSliceFlag{Name: "kernel-option", EnvVars: envFor("kernel-option"),
 				Usage: "have the kernel enforce `OPTION`: noexec, nosymfollow or an SELinux context=LABEL; may be repeated"},
@@ -65,7 +66,7 @@ func mount(o *opened, point string, greet func(point string)) error {
 	}
 	cfg := fusefs.Config{
 		Log: o.log, KernelOptions: options, AllowOther: o.Bool("allow-other"), ShowTrash: o.Bool("show-trash"),
-		NoPassthrough: o.Bool("no-passthrough"), Poll: durationOf(o.Context, "poll"),
+		NoPassthrough: o.Bool("no-passthrough"), NoDirectIO: o.Bool("no-direct-io"), Poll: durationOf(o.Context, "poll"),
 	}
 	root := o.w.Store.Root()
 	if remote := !store.IsLocal(o.w.Store); remote && cfg.AllowOther && !o.Bool("share-principal") {

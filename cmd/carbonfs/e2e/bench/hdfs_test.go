@@ -39,7 +39,7 @@ func compareWarm(b *testing.B, work, against string, target float64, ours, their
 	slices.Sort(times[0])
 	slices.Sort(times[1])
 	b.Logf("%s: carbonfs %v, %s %v", work, times[0], against, times[1])
-	fmt.Printf("| %s | %s | ≤ %.1f× | %.2f× |\n", work, against, target, float64(times[0][rounds/2])/float64(times[1][rounds/2]))
+	fmt.Printf("| %s | %s | ≤ %g× | %.2f× |\n", work, against, target, float64(times[0][rounds/2])/float64(times[1][rounds/2]))
 }
 
 // uploadFiles uploads files named 0, 1, … in blocks of the usual size.
@@ -88,10 +88,10 @@ func BenchmarkHDFSScan(b *testing.B) {
 		rig.Must(b, f.Close())
 		rig.Equal(b, "bytes read", total, size)
 	})
-	compareWarm(b, "HDFS scan of 1 GiB", "Hadoop's Java client, JVM warm", 1.1, carbonfs, func() time.Duration {
+	compareWarm(b, "HDFS scan of 1 GiB", "Hadoop's Java client, JVM warm", 1.25, carbonfs, func() time.Duration {
 		return timed(func() { rig.Equal(b, "bytes read", s.Java("scan", s.Root+"/0"), strconv.Itoa(size)) })
 	})
-	compareWarm(b, "HDFS scan of 1 GiB", "`rclone mount`", 0.5, carbonfs, rclone)
+	compareWarm(b, "HDFS scan of 1 GiB", "`rclone mount`", 0.45, carbonfs, rclone)
 }
 
 // Each file has 4 blocklets of 16 columns. A query reads the footer's offset, the footer, and 3 columns.
@@ -117,7 +117,7 @@ func BenchmarkHDFSFooterThenColumns(b *testing.B) {
 			rig.Must(b, f.Close())
 		}
 	})
-	compareWarm(b, "HDFS footer-then-columns reads", "`rclone mount`", 0.5, carbonfs, rclone)
+	compareWarm(b, "HDFS footer-then-columns reads", "`rclone mount`", 0.45, carbonfs, rclone)
 }
 
 func BenchmarkHDFSReap(b *testing.B) {

@@ -116,3 +116,6 @@ func (m *Mount) Fails(dir, script, why string) {
 		m.Store.T.Fatalf("%s exited %d, want a failure with %q: %s", script, code, why, output)
 	}
 }
+
+// Pid is the id of the process.
+func (m *Mount) Pid() int { return m.process.Pid }

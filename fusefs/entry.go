@@ -1,0 +1,146 @@
+package fusefs
+
+import (
+	"path"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"carbonfs/snapshot/journal"
+)
+
+// An entry with more files than this is worth a name that the kernel keeps for a moment.
+const largeEntry = 100
+
+// entryTree is the content of one entry of a table's trash. Finding it costs as much
+// as all its files, so it is kept for many times as long as that took.
+type entryTree struct {
+	version uint64
+
+	build   sync.Once
+	folders map[string]map[string]found
+	files   int
+	err     error
+}
+
+// treeOf returns the children of each folder of an entry.
+func (f *fileSystem) treeOf(tb *table, p *trashPicture, key journal.Key) (map[string]map[string]found, error) {
+	tb.trashMu.Lock()
+	tree := tb.trees[key]
+	if tree == nil || tree.version != p.Version {
+		if tree = (&entryTree{version: p.Version}); tb.trees == nil {
+			tb.trees = map[journal.Key]*entryTree{}
+		}
+		tb.trees[key] = tree
+	}
+	tb.trashMu.Unlock()
+	tree.build.Do(func() {
+		began := time.Now()
+		folders, files, err := f.buildTree(p, key)
+		life := min(max(f.brief/2, 30*time.Since(began)), f.cfg.attrLife)
+		tb.trashMu.Lock()
+		defer tb.trashMu.Unlock()
+		if tree.folders, tree.files, tree.err = folders, files, err; err != nil {
+			life = 0
+		}
+		time.AfterFunc(life, func() { tb.dropTree(key, tree) })
+	})
+	return tree.folders, tree.err
+}
+
+// dropTree forgets an entry's content, if that is still tree, or tree is nil.
+func (tb *table) dropTree(key journal.Key, tree *entryTree) {
+	tb.trashMu.Lock()
+	defer tb.trashMu.Unlock()
+	if tree == nil || tb.trees[key] == tree {
+		delete(tb.trees, key)
+	}
+}
+
+// isBeingCopied reports whether someone is looking into an entry that has many files.
+func (tb *table) isBeingCopied(key journal.Key) bool {
+	tb.trashMu.Lock()
+	defer tb.trashMu.Unlock()
+	return tb.trees[key] != nil && tb.trees[key].files > largeEntry
+}
+
+// insideEntry is how long the kernel may cache what leads to an entry's files.
+// With other users it must ask each time, since each has its own access.
+func (f *fileSystem) insideEntry() time.Duration {
+	if f.cfg.AllowOther {
+		return 0
+	}
+	return f.brief
+}
+
+func (f *fileSystem) buildTree(p *trashPicture, key journal.Key) (folders map[string]map[string]found, count int, err error) {
+	it := p.Item(key)
+	if it == nil {
+		return nil, 0, syscall.ENOENT
+	}
+	files, err := p.Exported(it)
+	if err != nil {
+		return nil, 0, err
+	}
+	folders = map[string]map[string]found{".": {}}
+	for rel, file := range files {
+		c := like(path.Base(rel), inside, file.Info)
+		c.kind, c.detail = trashed, &detail{key: key, rel: rel, real: p.Path(file.Path)}
+		for known := false; !known; {
+			rel = path.Dir(rel)
+			if known = folders[rel] != nil; !known {
+				folders[rel] = map[string]found{}
+			}
+			if len(files) > largeEntry {
+				c.ttl = f.insideEntry()
+			}
+			folders[rel][c.name] = c
+			c = p.entry(path.Base(rel), it)
+			c.detail.rel = rel
+		}
+	}
+	return folders, len(files), nil
+}
+
+func (f *fileSystem) trashedAt(tb *table, name string, key journal.Key, rel string) (found, error) {
+	p, err := f.trashOf(tb, false)
+	if err != nil {
+		return found{}, err
+	}
+	if it := p.Item(key); it != nil && rel == "." {
+		return p.entry(name, it), nil
+	}
+	folders, err := f.treeOf(tb, p, key)
+	if c, ok := folders[path.Dir(rel)][path.Base(rel)]; ok || err != nil {
+		return c, err
+	}
+	return found{}, syscall.ENOENT
+}
+
+func (f *fileSystem) findInEntry(parent *node, name string, caller *fuse.Caller) (found, error) {
+	c, err := f.trashedAt(parent.in, name, parent.detail.key, child(parent.detail.rel, name))
+	if err == nil && !c.isDir() && !f.mayReach(caller, parent.in.dir, c.detail.real) {
+		return found{}, syscall.EACCES
+	}
+	return c, err
+}
+
+func (f *fileSystem) listEntry(n *node, caller *fuse.Caller) ([]found, error) {
+	p, err := f.trashOf(n.in, false)
+	if err != nil {
+		return nil, err
+	}
+	folders, err := f.treeOf(n.in, p, n.detail.key)
+	children, reached := make([]found, 0, len(folders[n.detail.rel])), map[string]bool{}
+	for _, c := range folders[n.detail.rel] {
+		if dir := path.Dir(c.detail.real); !c.isDir() && !reached[dir] {
+			if reached[dir] = f.mayReach(caller, n.in.dir, c.detail.real); !reached[dir] {
+				return nil, syscall.EACCES
+			}
+		}
+		children = append(children, c)
+	}
+	return children, err
+}
