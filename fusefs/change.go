@@ -50,7 +50,7 @@ func (f *fileSystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, oldName, newNa
 	if code := f.report("mv", path.Join(from.place(), oldName), m.caller, steps, err); code != fuse.OK {
 		return code
 	}
-	f.haunt(to, newName, m.caller)
+	f.linger(to, newName, m.caller)
 	// The kernel now moves its own entry to the new name, where the store has no such thing.
 	f.mu.Lock()
 	// A query may still be reading in a segment's folder.
@@ -129,8 +129,8 @@ func (f *fileSystem) recallSegment(m move) ([]reaper.Step, error) {
 	if err != nil {
 		return nil, err
 	}
-	it, isGhost := f.itemNamed(m.from, before, m.oldName, m.caller)
-	if isGhost {
+	it, lingers := f.itemNamed(m.from, before, m.oldName, m.caller)
+	if lingers {
 		return nil, nil
 	}
 	if it == nil {
@@ -138,7 +138,7 @@ func (f *fileSystem) recallSegment(m move) ([]reaper.Step, error) {
 	}
 	steps, err := f.cfg.Reaper.Recall(f.ctx, req, tb.dir, []journal.Key{it.Key}, nil)
 	if len(steps) > 0 {
-		f.hauntTrash(m.from, before, m.caller)
+		f.lingerInTrash(m.from, before, m.caller)
 	}
 	return steps, err
 }
@@ -245,7 +245,7 @@ func (f *fileSystem) hold(n *node, in *fuse.SetAttrIn) ([]reaper.Step, error) {
 		if err != nil || !end(before.Settings.Retention).After(now) {
 			return nil, err
 		}
-		defer f.hauntTrash(n.parent, before, &in.Caller)
+		defer f.lingerInTrash(n.parent, before, &in.Caller)
 		return f.cfg.Reaper.Hold(f.ctx, req, n.in.dir, []journal.Key{n.detail.key}, end(before.Settings.Retention), "")
 	case n.kind == folder && n.detail != nil && n.detail.home != "":
 		d, err := f.deletedAt(n)

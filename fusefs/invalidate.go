@@ -17,7 +17,7 @@ const (
 	// A polled table that nobody has asked about for this long leaves the kernel's caches instead.
 	idleAfter = 2 * time.Minute
 	// A reply that was on its way during an invalidation has landed by then.
-	secondShot = 200 * time.Millisecond
+	replyTime = 200 * time.Millisecond
 )
 
 type staleName struct {
@@ -91,7 +91,7 @@ func (f *fileSystem) catchUp(tb *table, t *snapshot.Table) {
 		case n.settled && n.stamp == stamp:
 		case n.isDir:
 			n.stamp, folders = stamp, append(folders, n)
-			f.expireLater(n, secondShot)
+			f.expireLater(n, replyTime)
 		case n.settled:
 			f.dropName(n)
 		}
@@ -189,7 +189,7 @@ func (f *fileSystem) poll() {
 
 // expire drops the listings that no change to a table's version would.
 func (f *fileSystem) expire() {
-	for f.pause(min(f.brief/4, secondShot)) {
+	for f.pause(min(f.brief/4, replyTime)) {
 		var due []uint64
 		now := time.Now()
 		f.mu.Lock()
@@ -199,7 +199,7 @@ func (f *fileSystem) expire() {
 				delete(f.expiring, n)
 			}
 		}
-		maps.DeleteFunc(f.ghosts, func(_ ghostKey, g ghost) bool { return now.After(g.until) })
+		maps.DeleteFunc(f.lingerings, func(_ lingeringKey, g lingering) bool { return now.After(g.until) })
 		maps.DeleteFunc(f.drafts, func(_ *node, d *draft) bool { return now.After(d.until) })
 		f.mu.Unlock()
 		for _, id := range due {
@@ -246,7 +246,7 @@ func (f *fileSystem) prune() {
 				f.pruneByName(batch)
 			}
 		}
-		f.pause(secondShot)
+		f.pause(replyTime)
 	}
 }
 

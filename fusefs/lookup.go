@@ -29,7 +29,7 @@ func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, o
 	}
 	a, err := f.lookUp(parent, name, &in.Caller)
 	if errors.Is(err, fs.ErrNotExist) {
-		if g, ok := f.ghost(parent, name); ok {
+		if g, ok := f.lingering(parent, name); ok {
 			a, err = answer{children: []found{g.found(name)}}, nil
 		}
 	}
@@ -138,6 +138,9 @@ func (f *fileSystem) viewed(n snapshot.Node) found {
 		c := like(n.Name, status, n.Info)
 		return c.as(c.attr.Mode, len(n.Text))
 	}
+	if n.Inner {
+		return f.plain(n.Info)
+	}
 	c := like(n.Name, inside, n.Info)
 	c.settled, c.growing, c.stamp = n.Settled, n.Growing, n.Stamp
 	switch {
@@ -227,8 +230,8 @@ func (f *fileSystem) describe(n *node, caller *fuse.Caller) (found, error) {
 		return f.folderTrashOf(n.parent)
 	case trashed:
 		return f.trashedAt(n.in, n.name, n.detail.key, n.detail.rel)
-	case phantom:
-		return ghost{}.found(n.name), nil
+	case lingered:
+		return lingering{}.found(n.name), nil
 	case drafted:
 		return f.describeDraft(n)
 	default:

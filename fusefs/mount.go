@@ -99,7 +99,7 @@ type fileSystem struct {
 	lastID, lastHandle uint64
 	tables             map[string]map[*table]bool
 	expiring           map[*node]time.Time
-	ghosts             map[ghostKey]ghost
+	lingerings         map[lingeringKey]lingering
 	drafts             map[*node]*draft
 }
 
@@ -149,7 +149,7 @@ func newFileSystem(ctx context.Context, w *snapshot.Warehouse, cfg Config) *file
 		brief: cfg.Poll / 2, long: time.Hour, lastID: fuse.FUSE_ROOT_ID,
 		staleName: newQueue[staleName](), changed: newQueue[*table](), crowded: make(chan struct{}, 1),
 		handles: map[uint64]*handle{}, tables: map[string]map[*table]bool{}, expiring: map[*node]time.Time{},
-		ghosts: map[ghostKey]ghost{}, drafts: map[*node]*draft{},
+		lingerings: map[lingeringKey]lingering{}, drafts: map[*node]*draft{},
 	}
 	f.nodes = map[uint64]*node{fuse.FUSE_ROOT_ID: {id: fuse.FUSE_ROOT_ID, ino: 1, kind: folder, isDir: true, detail: &detail{real: w.Store.Root()}}}
 	// These fail only for a size below one.

@@ -1,6 +1,8 @@
 package fusefs
 
 import (
+	"encoding/binary"
+	"hash/fnv"
 	"io/fs"
 	"path"
 	"strings"
@@ -28,8 +30,8 @@ const (
 	link
 	// trashed is an entry of a table's trash, or something in one.
 	trashed
-	// phantom is a name that resolves for a moment after a move.
-	phantom
+	// lingered is a name that resolves for a moment after a move.
+	lingered
 	// drafted is a schema.write that exists only in memory.
 	drafted
 )
@@ -128,12 +130,11 @@ func (c found) as(mode uint32, size int) found {
 
 // inode numbers follow from paths, so they outlast the nodes.
 func inode(parent uint64, name string, k kind) uint64 {
-	const prime = 1099511628211
-	h := (parent ^ uint64(k)<<56) * prime
-	for i := range len(name) {
-		h = (h ^ uint64(name[i])) * prime
-	}
-	return (h^h>>29)>>1 | 2
+	hash := fnv.New64a()
+	var buffer [128]byte
+	_, _ = hash.Write(append(append(binary.LittleEndian.AppendUint64(buffer[:0], parent), byte(k)), name...)) // A hash takes everything.
+	sum := hash.Sum64()
+	return (sum^sum>>29)>>1 | 2
 }
 
 func (n *node) matches(c *found, in *table) bool {

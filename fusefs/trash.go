@@ -101,14 +101,16 @@ func (f *fileSystem) listTrash(n *node) ([]found, error) {
 	return children, nil
 }
 
-// itemNamed returns what a name in a table's trash means to a caller: an item, or a ghost, or neither.
-func (f *fileSystem) itemNamed(trash *node, p *trashPicture, name string, caller *fuse.Caller) (it *snapshot.Item, isGhost bool) {
+// itemNamed returns what a name in a table's trash means to a caller: an item, or a lingering name, or neither.
+func (f *fileSystem) itemNamed(trash *node, p *trashPicture, name string, caller *fuse.Caller) (it *snapshot.Item, lingers bool) {
 	if strings.HasPrefix(name, carbon.SegmentName("")) {
 		it = p.Named(name)
 	}
-	// The mv that made a ghost means that, even if a segment it parked has the very same name.
-	if g, ok := f.ghost(trash, name); ok && (it == nil || g.pid == caller.Pid) {
-		if it = p.Item(g.key); it == nil || (it.Park != nil) != g.parked {
+	// The mv that made a lingering name means that, even if a segment it parked has the very same name.
+	if g, ok := f.lingering(trash, name); ok && (it == nil || g.pid == caller.Pid) {
+		// Only one that has come back, or been parked, was moved. Another process may have purged it.
+		e := p.Entry(g.key)
+		if it = p.Item(g.key); e != nil && e.Status.Live() || it != nil && (it.Park != nil) != g.parked {
 			return nil, true
 		}
 	}
@@ -124,8 +126,8 @@ func (f *fileSystem) findInTrash(trash *node, name string, caller *fuse.Caller) 
 		if name == countdownName {
 			return p.countdown(), nil
 		}
-		if it, isGhost := f.itemNamed(trash, p, name, caller); isGhost {
-			return folderLike(name, phantom, p.metadata), nil
+		if it, lingers := f.itemNamed(trash, p, name, caller); lingers {
+			return folderLike(name, lingered, p.metadata), nil
 		} else if it != nil {
 			c := p.entry(name, it)
 			if trash.in.isBeingCopied(it.Key) {

@@ -1,11 +1,15 @@
 package reaper
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
 	"strings"
+	"time"
 
+	"carbonfs/reaper/internal/commit"
 	"carbonfs/snapshot"
 	"carbonfs/snapshot/carbon"
 	"carbonfs/snapshot/journal"
@@ -20,6 +24,8 @@ type claiming struct {
 	limit int
 	// planned, if not nil, is shown each survey that claims were planned from.
 	planned func(*snapshot.Survey)
+	// promised has the deadlines that the last pass of a loop found.
+	promised map[journal.Key]time.Time
 }
 
 func (r *Reaper) due(s *snapshot.Survey, candidates []*snapshot.Item) ([]*snapshot.Item, error) {
@@ -32,80 +38,6 @@ func (r *Reaper) due(s *snapshot.Survey, candidates []*snapshot.Item) ([]*snapsh
 	return due, nil
 }
 
-// planClaims is the first commit of a pass. It claims what is wanted, records
-// first sightings, renews marks, and forgets what no longer exists.
-func (r *Reaper) planClaims(req Request, s *snapshot.Survey, c claiming) (*plan, error) {
-	if c.planned != nil {
-		c.planned(s)
-	}
-	p := newPlan(s)
-	p.tidy = len(s.Staged) > 0 || s.Journal.Bloated()
-	leaks, _, leakErr := s.Leaks()
-	if leakErr != nil {
-		p.stuck = append(p.stuck, fmt.Errorf("%s: its leaks are not reaped: %w", s.Name, leakErr))
-	}
-	candidates := slices.Concat(s.Items, leaks)
-	wanted, err := c.wanted(s, slices.Clone(candidates))
-	if err != nil {
-		if c.action == ActionPurge {
-			return nil, err
-		}
-		p.stuck = append(p.stuck, within(s, err))
-	}
-	if len(wanted) > 0 {
-		// A claim whose entry could never be archived would be stuck for good.
-		if _, _, err := s.History(); err != nil {
-			return nil, err
-		}
-	}
-	r.claim(req, p, wanted, c)
-	for _, it := range candidates {
-		if note := p.note(it.Key); it.Unseen && note.Claim == nil {
-			note.Seen, p.timed = it.Since.UTC(), true
-			p.put(note)
-			p.step(actionSight, it.Key.ID, it.Reason)
-		}
-	}
-	p.markAll(s, false)
-	p.forget(candidates, leakErr == nil, r.w.Orphans)
-	return p, nil
-}
-
-func (r *Reaper) claim(req Request, p *plan, wanted []*snapshot.Item, c claiming) {
-	files, errs := make([]journal.Files, len(wanted)), make([]error, len(wanted))
-	snapshot.Each(len(wanted), r.cfg.Parallel, func(i int) { files[i], errs[i] = p.Deletable(wanted[i]) })
-	// Locks are tried after the listing: an engine that starts later writes other files.
-	free, claims := map[string]bool{"": true}, 0
-	for i, it := range wanted {
-		if _, tried := free[it.Lock]; !tried && errs[i] == nil {
-			// On HDFS, trying a lock changes its file, which is what a leaked lock is judged by.
-			free[it.Lock], errs[i] = r.isFree(req, p.Survey, it.Lock, !strings.HasPrefix(it.Key.ID, carbon.LockDir))
-		}
-		if errs[i] != nil {
-			p.stuck = append(p.stuck, fmt.Errorf("%s: %s is not reaped: %w", p.Name, describe(it.Key), errs[i]))
-			continue
-		}
-		if !free[it.Lock] || c.limit > 0 && claims == c.limit {
-			continue
-		}
-		claims++
-		claim := &journal.Claim{Files: files[i], Deadline: it.Deadline.UTC()}
-		if slices.ContainsFunc(claim.Paths, path.IsAbs) {
-			claim.Table = r.st.URL(p.Dir)
-		}
-		if stored := p.Entry(it.Key); stored != nil && it.Key.Kind == journal.Segment {
-			p.edits[stored] = it.Entry.Claimed()
-		}
-		p.put(journal.Note{Key: it.Key, Claim: claim, Park: it.Park})
-		action := actionClaim
-		if c.action == ActionPurge {
-			action = ActionPurge
-		}
-		step := p.step(action, it.Key.ID, it.Reason)
-		step.Files, step.Bytes, p.timed = claim.Paths, claim.Bytes, true
-	}
-}
-
 func describe(key journal.Key) string {
 	if key.Kind == journal.Leak {
 		return key.ID
@@ -113,85 +45,163 @@ func describe(key journal.Key) string {
 	return "segment " + key.ID
 }
 
-// forget drops the notes about what is live again or gone, so that a segment
-// which is retired anew gets a whole countdown.
-func (p *plan) forget(present []*snapshot.Item, knowsLeaks, knowsOrphans bool) {
-	keep := make(map[journal.Key]bool, len(present))
-	for _, it := range present {
-		keep[it.Key] = true
-	}
-	for _, note := range p.Journal.Notes() {
-		if _, planned := p.noted[note.Key]; note.Claim != nil && !isCommitted(p.Table, note) && !planned {
-			p.put(journal.Note{Key: note.Key})
-		}
-		e := p.Entry(note.Key)
-		switch {
-		case keep[note.Key] || note.Claim != nil || note.Park != nil || note.Follows != nil:
-		case note.Kind == journal.Table && note.Hold.InForce(p.Now):
-		case note.Kind == journal.Leak && !knowsLeaks, note.Kind == journal.Orphan && !knowsOrphans:
-		case e != nil && e.Status.Loading() && !e.Invisible && !p.IsRunning(e):
-			// A process with a shorter retention may already count it as dead.
-		default:
-			p.put(journal.Note{Key: note.Key})
-			p.timed = p.timed || note.Hold != nil
-		}
-	}
+// claims is the result of a round's first commit.
+type claims struct {
+	// plan is empty if that commit failed, and busy is then set if a lock was the cause.
+	plan *commit.Plan
+	busy bool
+	// made has the step of each claim of this round, by its segment. steps are all the others.
+	made  map[string]Step
+	steps []Step
 }
 
-// isCommitted reports whether tablestatus agrees that a claimed segment is past
-// recall. The engine's CLEAN FILES drops claimed entries and leaves their files.
-func isCommitted(t *snapshot.Table, note journal.Note) bool {
-	if note.Claim == nil {
-		return false
-	}
-	switch note.Kind {
-	case journal.Segment:
-		e := t.Entry(note.Key)
-		return e == nil || e.Invisible && !e.Status.Live()
-	case journal.Orphan:
-		return t.ByID(note.ID) == nil || carbon.IsMergedID(note.ID)
-	default:
-		return true
-	}
-}
-
-// planArchive is the last commit of a pass. It moves the entries of gone, whose
-// files are verified gone, and those of spent, which had none, to the history.
-func planArchive(s *snapshot.Survey, gone []journal.Note, spent []*carbon.Entry) (*plan, error) {
-	p := newPlan(s)
-	leaving := map[*carbon.Entry]bool{}
-	for _, note := range gone {
-		// Another reaper may have been quicker.
-		if now := s.Journal.Note(note.Key); isCommitted(s.Table, now) && slices.Equal(now.Claim.Paths, note.Claim.Paths) {
-			p.put(journal.Note{Key: note.Key})
-			p.step(ActionReap, note.ID, "")
-			if note.Kind == journal.Segment {
-				leaving[s.Entry(note.Key)] = true
-			}
-		}
-	}
-	protected := carbon.Protected(s.Entries)
-	for _, old := range spent {
-		if e := s.Entry(journal.KeyOf(old)); e != nil && e.JSON() == old.JSON() && !protected[e] && !s.WarnsCompaction(e) {
-			leaving[e] = true
-			p.step(actionArchive, e.ID, "its files are gone")
-		}
-	}
-	var archived []*carbon.Entry
-	for _, e := range s.Entries {
-		if leaving[e] && !protected[e] && !s.WarnsCompaction(e) {
-			p.edits[e], archived = nil, append(archived, e)
-		}
-	}
-	if len(archived) == 0 {
-		return p, nil
-	}
-	history, info, err := s.History()
-	if err != nil {
+// claim commits the claims. It returns nil if the round must end.
+func (r *Reaper) claim(ctx context.Context, req Request, s *snapshot.Survey, c claiming) (*claims, error) {
+	p, err := r.apply(ctx, req, s, func(s *snapshot.Survey) (*commit.Plan, error) { return r.planClaims(req, s, c) })
+	switch {
+	case err != nil && c.action == ActionPurge:
 		return nil, err
+	case err != nil:
+		return &claims{plan: commit.NewPlan(s), busy: errors.Is(err, ErrBusy)}, err
 	}
-	if all := snapshot.WithArchived(history, archived); len(all) > len(history) {
-		p.history, p.historyInfo = carbon.FormatStatus(all), info
+	result := &claims{plan: p, made: map[string]Step{}}
+	for _, step := range p.Steps {
+		if step.Action == actionClaim || step.Action == ActionPurge {
+			step.Action = c.action
+			result.made[step.Segment] = step
+		} else {
+			result.steps = append(result.steps, step)
+		}
 	}
+	if !req.DryRun && !p.Empty() {
+		err = r.done(req, s.Dir, p.Steps)
+	}
+	return result, errors.Join(append(p.Stuck, err)...)
+}
+
+// stepOf describes the deletion of a claim's files.
+func (c *claims) stepOf(note journal.Note) Step {
+	step, made := c.made[note.ID]
+	if !made {
+		step = Step{Table: c.plan.Table.Name, Action: ActionReap, Segment: note.ID, Detail: "claimed earlier"}
+	}
+	step.Files, step.Bytes = note.Claim.Paths, note.Claim.Bytes
+	return step
+}
+
+// preview returns the steps that the whole round would take.
+func (c *claims) preview() []Step {
+	steps := c.steps
+	for _, note := range c.plan.Journal().Notes() {
+		if note.Claim != nil {
+			steps = append(steps, c.stepOf(note))
+		}
+	}
+	if p, err := planArchive(c.plan.Survey, nil, c.spent()); err == nil {
+		steps = append(steps, archiveSteps(p)...)
+	}
+	return steps
+}
+
+// spent returns the invisible entries that have no files left.
+func (c *claims) spent() []*carbon.Entry {
+	_, spent, _ := c.plan.Survey.Leaks() // The plan has reported that.
+	return spent
+}
+
+// planClaims claims what is wanted, and brings the journal and the marks up to date.
+func (r *Reaper) planClaims(req Request, s *snapshot.Survey, c claiming) (*commit.Plan, error) {
+	if c.planned != nil {
+		c.planned(s)
+	}
+	p := commit.NewPlan(s)
+	p.Tidy = len(s.Staged) > 0 || s.Journal.Bloated()
+	leaks, _, leakErr := s.Leaks()
+	if leakErr != nil {
+		p.Stuck = append(p.Stuck, fmt.Errorf("%s: its leaks are not reaped: %w", s.Name, leakErr))
+	}
+	candidates := slices.Concat(s.Items, leaks)
+	wanted, err := c.wanted(s, slices.Clone(candidates))
+	if err != nil {
+		if c.action == ActionPurge {
+			return nil, err
+		}
+		p.Stuck = append(p.Stuck, commit.Within(s.Name, err))
+	}
+	if len(wanted) > 0 {
+		// A claim whose entry could never be archived would be stuck for good.
+		if _, _, err := s.History(); err != nil {
+			return nil, err
+		}
+	}
+	r.claimEach(req, p, wanted, c)
+	startCountdowns(p, candidates)
+	recordGone(p, c.promised)
+	markAll(p, s, false)
+	forget(p, candidates, leakErr == nil, r.w.Orphans)
 	return p, nil
+}
+
+func (r *Reaper) claimEach(req Request, p *commit.Plan, wanted []*snapshot.Item, c claiming) {
+	s, free, claimed, lossy := p.Survey, map[string]bool{}, 0, false
+	for i, deletion := range s.Deletions(wanted, req.AcceptLoss && c.action == ActionPurge) {
+		it, idle, err := wanted[i], false, deletion.Reason
+		if err == nil {
+			// Locks are tried after the listing: an engine that starts later writes other files.
+			idle, err = r.isIdle(req, s, it, free)
+		}
+		if err != nil {
+			p.Stuck = append(p.Stuck, fmt.Errorf("%s: %s is not reaped: %w", s.Name, describe(it.Key), err))
+		}
+		if !idle || c.limit > 0 && claimed == c.limit {
+			continue
+		}
+		claimed++
+		step := r.claimOne(p, it, deletion.Files)
+		if c.action == ActionPurge {
+			step.Action = ActionPurge
+		}
+		if deletion.Lost != "" {
+			step.Detail, lossy = step.Detail+"; ROWS ARE LOST: "+deletion.Lost, true
+		}
+	}
+	if lossy {
+		keepUnproven(p)
+	}
+}
+
+func (r *Reaper) claimOne(p *commit.Plan, it *snapshot.Item, files journal.Files) *Step {
+	claim := &journal.Claim{Files: files, Deadline: it.Deadline.UTC()}
+	if slices.ContainsFunc(claim.Paths, path.IsAbs) {
+		claim.Table = r.st.URL(p.Table.Dir)
+	}
+	if it.Kind.HasEntry() {
+		p.Replace(p.Table.Entry(it.Key), it.Entry.Claimed())
+	}
+	p.Put(journal.Note{Key: it.Key, Claim: claim, Park: it.Park})
+	step := p.Step(actionClaim, it.Key.ID, it.Reason)
+	step.Files, step.Bytes, p.Timed = claim.Paths, claim.Bytes, true
+	return step
+}
+
+// isIdle reports whether no engine can be writing an item's files. free remembers the locks that were tried.
+func (r *Reaper) isIdle(req Request, s *snapshot.Survey, it *snapshot.Item, free map[string]bool) (bool, error) {
+	for _, name := range s.LocksOf(it) {
+		isFree, tried := free[name]
+		var err error
+		switch {
+		case tried:
+		// On HDFS, trying a lock changes its file, which is what a leaked lock is judged by.
+		case req.DryRun || strings.HasPrefix(it.Key.ID, carbon.LockDir):
+			var held bool
+			held, err = r.w.Locks.Held(s.Site, name)
+			isFree = !held
+		default:
+			isFree, err = r.commits.IsFree(s, name)
+		}
+		if free[name] = isFree && err == nil; !free[name] {
+			return false, err
+		}
+	}
+	return true, nil
 }

@@ -183,7 +183,10 @@ func (g *crashEngine) load(rows []string, overwrite bool) crashEntry {
 }
 
 // compact merges live segments. Like the engine, it does not look whether the new id or its folder is in use.
-func (g *crashEngine) compact(ids []string) crashEntry {
+func (g *crashEngine) compact(ids []string) crashEntry { return g.compactLosing(ids, "") }
+
+// compactLosing leaves one row out, as openLooKeng's VACUUM can.
+func (g *crashEngine) compactLosing(ids []string, lost string) crashEntry {
 	load, level := crashSplitID(slices.MinFunc(ids, func(a, b string) int {
 		x, _ := crashSplitID(a)
 		y, _ := crashSplitID(b)
@@ -197,6 +200,7 @@ func (g *crashEngine) compact(ids []string) crashEntry {
 		crashMust(g.t, err)
 		rows = append(rows, s.allRows()...)
 	}
+	rows = slices.DeleteFunc(rows, func(row string) bool { return row == lost })
 	g.commit(func(t *crashTable) {
 		for _, id := range ids {
 			if e := t.entry(id); e.live() {

@@ -113,6 +113,8 @@ type crashWorld struct {
 	opts     snapshot.Options
 	w        *snapshot.Warehouse
 	r        *reaper.Reaper
+	// expected are the kinds of damage that the story has caused.
+	expected []string
 }
 
 func crashNewWorld(t crashFailer, root string, layout crashLayout, now time.Time) *crashWorld {
@@ -178,7 +180,7 @@ func (w *crashWorld) check(finished bool) {
 		findings = append(findings, w.survey(dir).Check()...)
 	}
 	for _, f := range findings {
-		if f.Damage || f.Kind == "read-only" || finished && (f.Kind == "unfinished" || f.Kind == "orphan") {
+		if f.Damage && !slices.Contains(w.expected, f.Kind) || f.Kind == "read-only" || finished && (f.Kind == "unfinished" || f.Kind == "orphan") {
 			w.t.Fatalf("check finds %s in %s: %s", f.Kind, f.Table, f.Detail)
 		}
 	}

@@ -1,6 +1,7 @@
-// Package reaper is the only code that changes a table. Each change is planned
-// from a snapshot.Survey, which writes nothing, and then committed under the
-// engines' own locks. A dry run stops after the plan.
+// Package reaper is the only code that changes a table. It has one file for
+// each kind of change. A change is planned from a snapshot.Survey, before any
+// lock is taken, and package commit then applies that very plan. A dry run
+// stops after the plan.
 //
 // The rename of tablestatus is the only commit. What follows it (deleting and
 // moving files, and bringing index tables along) is recorded in the journal

@@ -1,6 +1,7 @@
 package reaper
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"path"
 	"slices"
 
+	"carbonfs/reaper/internal/commit"
 	"carbonfs/snapshot"
 	"carbonfs/snapshot/journal"
 )
@@ -25,7 +27,7 @@ func (r *Reaper) ReapFolder(ctx context.Context, req Request, folder string) ([]
 		var did []Step
 		switch err = d.Flaw; {
 		case d.Claimed:
-			did, err = r.erase(ctx, req, d.Home, Step{Table: r.w.Name(d.Home), Action: ActionReap, Detail: "claimed earlier"})
+			did, err = r.eraseHome(ctx, req, d.Home, Step{Table: r.w.Name(d.Home), Action: ActionReap, Detail: "claimed earlier"})
 		case d.Due(r.w.Now()):
 			did, err = r.expire(ctx, req, d, ActionReap, func(d *snapshot.DeletedTable) (bool, error) {
 				return d.Due(r.w.Now()), r.w.CheckShort(d.Settings, journal.TableRetention)
@@ -44,11 +46,11 @@ func (r *Reaper) isAstray(d *snapshot.DeletedTable) bool {
 }
 
 func (r *Reaper) settleDeleted(ctx context.Context, req Request, folder string) error {
-	lock, _, err := r.lockFolder(ctx, req.Wait, folder)
+	lock, _, err := r.commits.LockFolder(ctx, req.Wait, folder)
 	if err != nil {
 		return err
 	}
-	defer r.unlock(lock)
+	defer r.commits.Unlock(lock)
 	all, err := r.w.Deleted(folder, snapshot.ForChange)
 	errs := []error{err}
 	for _, d := range all {
@@ -72,9 +74,9 @@ func (r *Reaper) PurgeTable(ctx context.Context, req Request, deleted *snapshot.
 	return r.expire(ctx, req, deleted, ActionPurge, func(d *snapshot.DeletedTable) (bool, error) {
 		switch {
 		case d.Hold != nil:
-			return false, refuse(snapshot.ErrUnsafe, "the deleted table is held; release it first")
+			return false, commit.Refuse(snapshot.ErrUnsafe, "the deleted table is held; release it first")
 		case d.Settings.Paused:
-			return false, refuse(snapshot.ErrUnsafe, "%s sets paused=true; lift that with `carbonfs policy` first", d.Settings.From[journal.Paused])
+			return false, commit.Refuse(snapshot.ErrUnsafe, "%s sets paused=true; lift that with `carbonfs policy` first", d.Settings.From[journal.Paused])
 		}
 		return true, nil
 	})
@@ -86,7 +88,7 @@ func (r *Reaper) expire(ctx context.Context, req Request, deleted *snapshot.Dele
 	claims, err := r.withDeleted(ctx, req, deleted, func(d *snapshot.DeletedTable, like fs.FileInfo) ([]Step, error) {
 		ok, err := wanted(d)
 		if ok && err == nil {
-			err = r.w.EngineFlaw
+			err = cmp.Or(r.w.EngineFlaw, r.w.CheckAlone(d.Dir))
 		}
 		if ok && err == nil && !req.DryRun {
 			home += snapshot.ClaimedSuffix
@@ -103,18 +105,18 @@ func (r *Reaper) expire(ctx context.Context, req Request, deleted *snapshot.Dele
 	if err != nil || len(claims) == 0 {
 		return nil, err
 	}
-	return r.erase(ctx, req, home, Step{Table: name, Action: action, Detail: claims[0].Detail})
+	return r.eraseHome(ctx, req, home, Step{Table: name, Action: action, Detail: claims[0].Detail})
 }
 
 func (r *Reaper) claimHome(d *snapshot.DeletedTable, like fs.FileInfo) error {
-	probe := path.Join(d.Home, journal.ManifestFile+stagedSuffix)
-	if err := r.remove(probe); err != nil {
+	probe := path.Join(d.Home, journal.ManifestFile+commit.StagedSuffix)
+	if err := r.commits.Remove(probe); err != nil {
 		return err
 	}
-	err := r.probeClock(probe, like)
+	err := r.commits.ProbeClock(probe, like)
 	if isFull(err) {
 		r.spendReserve()
-		err = r.probeClock(probe, like)
+		err = r.commits.ProbeClock(probe, like)
 	}
 	if err != nil {
 		return err
@@ -122,8 +124,8 @@ func (r *Reaper) claimHome(d *snapshot.DeletedTable, like fs.FileInfo) error {
 	return r.st.Move(d.Home, d.Home+snapshot.ClaimedSuffix)
 }
 
-// erase deletes all in a claimed home. It follows no link, and knows no location outside.
-func (r *Reaper) erase(ctx context.Context, req Request, home string, step Step) ([]Step, error) {
+// eraseHome deletes all in a claimed home. It follows no link, and knows no location outside.
+func (r *Reaper) eraseHome(ctx context.Context, req Request, home string, step Step) ([]Step, error) {
 	files, err := r.w.Below(home)
 	step.Files, step.Bytes = files.Paths, files.Bytes
 	if err == nil && req.DryRun {
@@ -139,12 +141,12 @@ func (r *Reaper) erase(ctx context.Context, req Request, home string, step Step)
 			break
 		}
 		if err = r.checkLease(); err == nil {
-			err = r.deleteEach(ctx, batch, r.cfg.Parallel, func(name string) error { return r.remove(path.Join(home, name)) })
+			err = r.eraseEach(ctx, batch, r.cfg.Parallel, func(name string) error { return r.commits.Remove(path.Join(home, name)) })
 		}
 	}
 	for _, dir := range files.Dirs {
 		if err == nil {
-			err = r.removeIfEmpty(path.Join(home, dir))
+			err = r.commits.RemoveIfEmpty(path.Join(home, dir))
 		}
 	}
 	if err != nil {

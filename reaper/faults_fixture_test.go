@@ -2,6 +2,7 @@ package reaper_test
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -251,13 +252,31 @@ func (s *faultsSite) lock(name string) (release func()) {
 	return func() { s.must(lock.Close()) }
 }
 
-// withdraw takes a segment's entry out of tablestatus, as if it were not yet committed. commit puts it back at the end.
+// withdraw makes a segment one that is not yet committed: a load in progress, or a compaction with no entry. commit finishes it.
 func (s *faultsSite) withdraw(id string) (commit func()) {
+	entry := s.dropEntry(id)
+	if carbon.IsMergedID(id) {
+		return func() { s.appendEntry(entry) }
+	}
+	loading, err := carbon.ParseEntry(fmt.Sprintf(`{"loadName":%q,"loadStatus":"In Progress","loadStartTime":"%d"}`, id, entry.Start))
+	s.must(err)
+	s.appendEntry(loading)
+	return func() {
+		s.dropEntry(id)
+		s.appendEntry(entry)
+	}
+}
+
+func (s *faultsSite) dropEntry(id string) *carbon.Entry {
 	entries := s.entries()
 	i := slices.IndexFunc(entries, func(e *carbon.Entry) bool { return e.ID == id })
 	entry := entries[i]
 	s.write(s.path(carbon.StatusFile), string(carbon.FormatStatus(slices.Delete(entries, i, i+1))))
-	return func() { s.write(s.path(carbon.StatusFile), string(carbon.FormatStatus(append(s.entries(), entry)))) }
+	return entry
+}
+
+func (s *faultsSite) appendEntry(e *carbon.Entry) {
+	s.write(s.path(carbon.StatusFile), string(carbon.FormatStatus(append(s.entries(), e))))
 }
 
 // retire marks a segment as an engine does, with a time long past.
@@ -276,7 +295,7 @@ func faultsEachLayout(t *testing.T, story func(s *faultsSite)) {
 			t.Parallel()
 			s := faultsOpen(t, name)
 			if name == "19-flat-folder" { // Give it the entries of the other two.
-				s.withdraw("5")
+				s.dropEntry("5")
 				for name := range s.files() {
 					if carbon.ParseName(path.Base(name)).ID == "5" {
 						s.must(os.Remove(name))

@@ -73,8 +73,13 @@ func TestLocationLeadsNoDeleteAstray(t *testing.T) {
 			s.edit(file, `"isRelative":true`, fmt.Sprintf(`"isRelative":%t`, c.relative))
 			before := s.files()
 			s.fails(s.reapFully(), c.cause)
-			s.want("deleted", s.touchedSince(before), "0 2 3")
-			s.want("tablestatus", s.status(), "(0) [1] 4 0.1")
+			deleted, status := "0 2 3", "(0) [1] 4 0.1"
+			if c.cause == "could lead out" || c.cause == "symbolic link" {
+				// The rows of 1 are unknown, so nothing proves that 0.1 has all its sources' rows.
+				deleted, status = "", "[0] [1] [2] [3] 4 0.1"
+			}
+			s.want("deleted", s.touchedSince(before), deleted)
+			s.want("tablestatus", s.status(), status)
 		})
 	}
 }
@@ -86,7 +91,7 @@ func TestRetiredEntryThatNamesALiveSegmentsFilesIsNotReaped(t *testing.T) {
 		s.edit(s.path(carbon.StatusFile), entries[2].SegmentFile, entries[5].SegmentFile)
 		before := s.files()
 		s.fails(s.reapFully(), "a live segment also uses")
-		s.want("deleted", s.touchedSince(before), "0 3")
+		s.want("deleted", s.touchedSince(before), "") // The sources now seem to have more rows than 0.1.
 	})
 }
 

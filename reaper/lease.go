@@ -39,11 +39,11 @@ func (l *Loop) awaitLease(ctx context.Context) (store.Lock, error) {
 		lease, err := l.r.st.TryLock(l.leasePath(), nil)
 		if errors.Is(err, fs.ErrNotExist) {
 			var like fs.FileInfo
-			if like, err = l.r.ownDir(l.r.st.Root()); err == nil {
+			if like, err = l.r.commits.OwnDir(l.r.st.Root()); err == nil {
 				lease, err = l.r.st.TryLock(l.leasePath(), like)
 			}
 		}
-		l.setState(func(s *Status) { s.Standby = store.IsBusy(err) })
+		l.standby.Store(store.IsBusy(err))
 		switch {
 		case err == nil:
 			return lease, nil

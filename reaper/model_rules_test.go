@@ -37,6 +37,8 @@ type modelSegment struct {
 	undo int
 	// unindexed is set once the engine has cleaned its twin in the secondary index.
 	unindexed bool
+	// lossy is set if its compaction lost a row.
+	lossy bool
 }
 
 func (s *modelSegment) String() string   { return s.key.ParkedAt()[len(journal.ParkedDir)+1:] }
@@ -168,7 +170,7 @@ func (t *modelTable) planUndo(s *modelSegment) func(from, to time.Time) {
 }
 
 func (t *modelTable) planRedo(s *modelSegment) func(from, to time.Time) {
-	if s.unindexed || slices.ContainsFunc(t.in(modelParked), func(other *modelSegment) bool { return other.undo > s.undo }) ||
+	if s.unindexed || s.lossy || slices.ContainsFunc(t.in(modelParked), func(other *modelSegment) bool { return other.undo > s.undo }) ||
 		slices.ContainsFunc(s.sources, func(source *modelSegment) bool {
 			return source.state != modelLive || source.changes != s.undoneWith[source]
 		}) {

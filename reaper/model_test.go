@@ -30,6 +30,8 @@ type modelRun struct {
 	bound bool
 	// cut is set from a crash until the next whole pass.
 	cut bool
+	// damaged is a live merged segment that has lost a file or a row.
+	damaged *modelSegment
 }
 
 func TestModel(t *testing.T) {
@@ -105,6 +107,8 @@ func (m *modelRun) actions() map[string]func(*rapid.T) {
 		{"load", 3, func() { m.insert(false) }},
 		{"overwrite", 1, func() { m.insert(true) }},
 		{"compact", 4, m.merge},
+		{"compact and lose a row", 1, m.mergeLosing},
+		{"damage a merged segment", 1, m.damage},
 		{"change rows", 2, m.changeRows},
 		{"delete", 1, m.deleteOne},
 		{"clean files", 1, m.cleanFiles},
@@ -174,7 +178,9 @@ func (m *modelRun) insert(overwrite bool) {
 	m.record(m.load(rows, overwrite), rows)
 }
 
-func (m *modelRun) merge() {
+func (m *modelRun) merge() { m.mergeSome(false) }
+
+func (m *modelRun) mergeSome(lossy bool) *modelSegment {
 	live := m.in(modelLive)
 	if len(live) < 2 {
 		m.rt.Skip("there is nothing to compact")
@@ -186,12 +192,17 @@ func (m *modelRun) merge() {
 	}
 	m.engineRuns()
 	before := m.clock.Now()
-	merged := m.record(m.compact(ids), rows)
-	merged.sources = sources
+	lost := ""
+	if lossy {
+		lost, rows = rows[0], rows[1:]
+	}
+	merged := m.record(m.compactLosing(ids, lost), rows)
+	merged.sources, merged.lossy = sources, lossy
 	for _, s := range sources {
 		s.retire(before, m.clock.Now())
 		s.into = merged
 	}
+	return merged
 }
 
 // changeRows is a DELETE, or an UPDATE, which puts the new row into a new segment.
@@ -246,6 +257,7 @@ func (m *modelRun) cleanFiles() {
 	m.st.SyncAll()
 	m.clean()
 	for _, s := range m.died() {
+		m.expectAlarm(s, now)
 		if spared[s] {
 			m.t.Fatalf("CLEAN FILES deleted %v, which is parked, held or shielded", s)
 		}
@@ -263,10 +275,10 @@ func (m *modelRun) cleanFiles() {
 	}
 }
 
-// mayCrash runs a change, now and then into a crash, and reports whether it crashed.
+// mayCrash runs a change, now and then into a crash, or into read errors, and reports whether it met either.
 func (m *modelRun) mayCrash(change func() error) (crashed bool, err error) {
 	if !m.oneIn(4, "crash") {
-		return false, change()
+		return m.mayFailReads(change)
 	}
 	n := rapid.IntRange(1, 40).Draw(m.rt, "at write")
 	m.st.Restart()
@@ -358,8 +370,13 @@ func (m *modelRun) reap() {
 		before[s], ranked = m.countdown(s, now), ranked && !s.latest.IsZero()
 	}
 	crashed, err := m.mayCrash(m.pass)
-	crashMust(m.t, err)
+	if m.damaged == nil {
+		crashMust(m.t, err)
+	}
 	for _, s := range m.died() {
+		if s.isOnlyCopy(m.damaged) {
+			m.t.Fatalf("%v died, though %v, which replaced it, is damaged", s, m.damaged)
+		}
 		if shown := survey.Item(s.key); m.paused || shown.Kept && ranked || m.clock.Now().Before(modelLater(before[s].earliest, shown.Deadline)) {
 			m.t.Fatalf("%v died at %v, before its time; on show was %s, kept: %v", s, now, shown.Name, shown.Kept)
 		}
@@ -369,7 +386,7 @@ func (m *modelRun) reap() {
 		return
 	}
 	for _, s := range m.in(modelRetired, modelParked) {
-		if !m.paused && !now.Before(before[s].latest) && !m.survey(m.dir).Item(s.key).Kept {
+		if !m.paused && m.damaged == nil && !now.Before(before[s].latest) && !m.survey(m.dir).Item(s.key).Kept {
 			m.t.Fatalf("%v is due at %v, and outlives a pass", s, now)
 		}
 		if s.latest.IsZero() {

@@ -36,38 +36,20 @@ func (r *Reaper) SetPolicy(ctx context.Context, req Request, dir string, setting
 	if req.DryRun {
 		return steps, nil
 	}
-	lock, like, err := r.lockFolder(ctx, req.Wait, dir)
+	lock, like, err := r.commits.LockFolder(ctx, req.Wait, dir)
 	if err != nil {
 		return nil, err
 	}
-	defer r.unlock(lock)
+	defer r.commits.Unlock(lock)
 	data, info, err := edit()
 	if info != nil {
 		like = info
 	}
 	if err == nil {
-		err = r.writeFile(name, data, like)
+		err = r.commits.WriteFile(name, data, like)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", r.w.Name(dir), err)
 	}
 	return steps, r.done(req, dir, steps)
 }
-
-// writeFile atomically and durably replaces a file that lockFolder guards.
-func (r *Reaper) writeFile(name string, data []byte, like fs.FileInfo) error {
-	staged := name + stagedSuffix
-	err := r.remove(staged)
-	if err == nil {
-		err = r.create(staged, data, like)
-	}
-	if err == nil {
-		err = r.st.Replace(staged, name)
-	}
-	if err != nil {
-		return err
-	}
-	return r.st.Sync(path.Dir(name))
-}
-
-const stagedSuffix = ".next"

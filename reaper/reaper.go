@@ -2,6 +2,7 @@ package reaper
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -11,28 +12,17 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"carbonfs/reaper/internal/commit"
 	"carbonfs/snapshot"
 	"carbonfs/store"
 )
 
 // Refusals, besides snapshot.ErrUnsafe. Nothing was changed.
 var (
-	ErrBusy     = errors.New("busy")
+	ErrBusy     = snapshot.ErrBusy
 	ErrExpired  = errors.New("expired")
 	ErrNotFound = errors.New("not found")
 )
-
-type refusal struct {
-	kind error
-	why  string
-}
-
-func (r *refusal) Error() string { return r.why }
-func (r *refusal) Unwrap() error { return r.kind }
-
-func refuse(kind error, format string, args ...any) error {
-	return &refusal{kind, fmt.Sprintf(format, args...)}
-}
 
 // DefaultParallel is the default bound on deletions under way at once.
 const DefaultParallel = 16
@@ -53,52 +43,39 @@ type Config struct {
 }
 
 // Request says who asks for a change, and how.
-type Request struct {
-	By string
-	// Wait is how long a busy lock is retried.
-	Wait   time.Duration
-	DryRun bool
-}
+type Request = commit.Request
+
+// Step is one thing that a change does.
+type Step = commit.Step
 
 // The actions of steps.
 const (
-	ActionReap    = "reap"
-	ActionPurge   = "purge"
-	actionRecall  = "recall"
-	ActionDelete  = "delete"
-	actionClaim   = "claim"
-	actionGone    = "verified-gone"
-	actionPark    = "park"
-	actionMerge   = "compact"
-	actionHold    = "hold"
-	actionRelease = "release"
-	actionSight   = "start-countdown"
-	actionMark    = "mark"
-	actionUnmark  = "unmark"
-	actionArchive = "archive"
-	actionPolicy  = "policy"
+	ActionReap          = "reap"
+	ActionPurge         = "purge"
+	actionRecall        = "recall"
+	ActionDelete        = "delete"
+	actionClaim         = "claim"
+	actionGone          = "verified-gone"
+	actionPark          = "park"
+	actionMerge         = "compact"
+	actionHold          = "hold"
+	actionRelease       = "release"
+	actionStart         = "start-countdown"
+	actionMark          = "mark"
+	actionUnmark        = "unmark"
+	actionArchive       = "archive"
+	actionSpare         = "spare"
+	actionEngineDeleted = "engine-deleted"
+	actionPolicy        = "policy"
 )
-
-// Step is one thing that a change does. Its JSON keys are a promise to users.
-type Step struct {
-	Table  string `json:"table"`
-	Action string `json:"action"`
-	// Segment is an id, the name of a leak, or empty for the table as a whole.
-	Segment string `json:"segment"`
-	Detail  string `json:"detail,omitempty"`
-	Bytes   int64  `json:"bytes"`
-	// Files are those deleted or moved, relative to the table.
-	Files []string `json:"files,omitempty"`
-	// SQL is what the metastore still needs to be told.
-	SQL []string `json:"sql,omitempty"`
-}
 
 // Reaper changes the tables of one store. It is safe for concurrent use.
 // Tables and folders are named by their absolute paths.
 type Reaper struct {
-	w   *snapshot.Warehouse
-	st  store.Store
-	cfg Config
+	w       *snapshot.Warehouse
+	st      store.Store
+	cfg     Config
+	commits *commit.Committer
 
 	pace      *rate.Limiter
 	slots     chan struct{}
@@ -112,23 +89,11 @@ func New(w *snapshot.Warehouse, cfg Config) *Reaper {
 	cfg.Parallel = cmp.Or(cfg.Parallel, DefaultParallel)
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	r := &Reaper{w: w, st: w.Store, cfg: cfg, slots: make(chan struct{}, cfg.Parallel)}
+	r.commits = &commit.Committer{Disk: commit.Disk{Store: w.Store, Now: func() time.Time { return w.Now() }}, Warehouse: w, Log: cfg.Log, Parallel: cfg.Parallel, LockHeld: cfg.LockHeld}
 	if cfg.DeleteRate > 0 {
 		r.pace = rate.NewLimiter(rate.Limit(cfg.DeleteRate), 1)
 	}
 	return r
-}
-
-// survey rereads a table, and fails if it must not be changed.
-func (r *Reaper) survey(dir string) (*snapshot.Survey, error) {
-	t, err := r.w.Reread(dir)
-	if err != nil {
-		return nil, err
-	}
-	s := r.w.Survey(t, snapshot.ForChange)
-	if s.Frozen != nil {
-		return s, refuse(snapshot.ErrUnsafe, "%v", s.Frozen)
-	}
-	return s, nil
 }
 
 // done reports steps that have taken effect.
@@ -146,14 +111,18 @@ func (r *Reaper) done(req Request, dir string, steps []Step) error {
 // Wake tells the background loop, if one runs, that a table or folder has changed.
 func (r *Reaper) Wake(dir string) {
 	if l := r.loop.Load(); l != nil {
-		l.touch(dir)
+		l.schedule.Touch(dir)
 	}
 }
 
-// within prefixes an error with its table, unless it is a refusal, which names that already.
-func within(s *snapshot.Survey, err error) error {
-	if _, named := errors.AsType[*refusal](err); err == nil || named {
-		return err
+// apply makes a change of one commit to one table, under the locks of a cleanup.
+func (r *Reaper) apply(ctx context.Context, req Request, s *snapshot.Survey, planner func(*snapshot.Survey) (*commit.Plan, error)) (*commit.Plan, error) {
+	plans, err := r.commits.Apply(ctx, req, s, commit.Change{Locks: commit.CleanLocks, Plan: func(s *snapshot.Survey) ([]*commit.Plan, error) {
+		p, err := planner(s)
+		return []*commit.Plan{p}, err
+	}})
+	if err != nil {
+		return nil, err
 	}
-	return fmt.Errorf("%s: %w", s.Name, err)
+	return plans[0], nil
 }

@@ -20,7 +20,7 @@ func (r *Reaper) reservePath() string { return path.Join(r.st.Root(), journal.Di
 
 // spendReserve makes room on a full disk, which is when reaping is needed most.
 func (r *Reaper) spendReserve() {
-	r.cfg.Log.Warn("the disk is full, so the reserve is given up to let claims be written", "error", r.remove(r.reservePath()))
+	r.cfg.Log.Warn("the disk is full, so the reserve is given up to let claims be written", "error", r.commits.Remove(r.reservePath()))
 }
 
 // keepReserve sets aside enough space to claim in the table at dir. HDFS counts
@@ -49,8 +49,8 @@ func (r *Reaper) keepReserve(dir string) {
 	_, _ = rand.Read(filler) // It never fails.
 	if err == nil {
 		err = r.st.Append(name, filler)
-	} else if info, err = r.ownDir(r.st.Root()); err == nil {
-		err = r.create(name, filler, info)
+	} else if info, err = r.commits.OwnDir(r.st.Root()); err == nil {
+		err = r.commits.Create(name, filler, info)
 	}
 	if err != nil {
 		r.cfg.Log.Debug("no reserve is kept for a full disk", "error", err)

@@ -2,6 +2,7 @@ package reaper
 
 import (
 	"cmp"
+	"fmt"
 	"io/fs"
 	"path"
 	"regexp"
@@ -9,45 +10,71 @@ import (
 	"strings"
 
 	"carbonfs/snapshot"
-	"carbonfs/snapshot/journal"
 )
 
-// The metastore is not ours to change or to read, so these go by the names of folders.
+// The metastore is not ours to change or to read, so these go by the names in the
+// schemas, and by those of the folders where a table was never renamed.
+
+// renamed tells the user of a table whose name is not its folder's.
+func (r *Reaper) renamed(dir string) string {
+	if name := r.w.TrueName(dir); name != path.Base(dir) {
+		return ", which was renamed to " + name + " and kept the folder " + path.Base(dir)
+	}
+	return ""
+}
 
 // dropSQL names the indexes too, since the engine cannot find them once the table's folder has gone.
-func (r *Reaper) dropSQL(family []*snapshot.Survey) []string {
-	sql := []string{"DROP TABLE " + r.qualified(family[0].Dir) + ";"}
-	for _, index := range family[1:] {
-		sql = append(sql, "DROP TABLE IF EXISTS "+r.qualified(index.Dir)+";")
+func (r *Reaper) dropSQL(family []*snapshot.Survey) (sql []string) {
+	verb := "DROP TABLE "
+	for _, s := range family {
+		sql, verb = append(sql, verb+r.database(path.Dir(s.Dir))+identifier(r.w.TrueName(s.Dir))+";"), "DROP TABLE IF EXISTS "
 	}
 	return sql
 }
 
-func (r *Reaper) refreshSQL(dir string, indexes []journal.IndexTable, moved bool) []string {
-	sql := []string{"REFRESH TABLE " + r.qualified(dir) + ";"}
-	for _, index := range indexes {
-		name := cmp.Or(index.As, index.Name)
-		sql = append(sql,
-			"REFRESH TABLE "+r.qualified(path.Join(path.Dir(dir), name))+";",
-			"REGISTER INDEX TABLE "+identifier(name)+" ON "+r.qualified(dir)+";")
+// refreshSQL registers a table that is recalled to target. REFRESH TABLE finds a table by its folder's name.
+func (r *Reaper) refreshSQL(d *snapshot.DeletedTable, target string) []string {
+	db, name, trueName := r.database(path.Dir(target)), path.Base(target), r.w.TrueName(d.Dir)
+	table, isRenamed := db+identifier(name), name == d.Manifest.Table && name != trueName
+	if isRenamed && r.isNameInUse(path.Dir(target), name) {
+		return []string{fmt.Sprintf("-- %s is now another table. If %s%s was dropped, delete the folder again, recall it with --as %s, and run REFRESH TABLE %[2]s%[3]s;",
+			table, db, identifier(trueName), snapshot.Plain(trueName))}
 	}
-	if moved {
+	sql := []string{"REFRESH TABLE " + table + ";"}
+	if isRenamed {
+		sql = append(sql, "ALTER TABLE "+table+" RENAME TO "+db+identifier(trueName)+";")
+		table = db + identifier(trueName)
+	}
+	for _, index := range d.Manifest.Indexes {
+		name := identifier(cmp.Or(index.As, index.Name))
+		sql = append(sql, "REFRESH TABLE "+db+name+";", "REGISTER INDEX TABLE "+name+" ON "+table+";")
+	}
+	if target != path.Join(d.Folder, d.Manifest.Table) {
 		// Engines cache a table's paths by its id, which a new name does not change.
-		sql = append(sql, "DROP METACACHE ON TABLE "+r.qualified(dir)+";")
+		sql = append(sql, "DROP METACACHE ON TABLE "+table+";")
 	}
 	return sql
 }
 
-// qualified takes a folder that has x.db folders for a warehouse, whose own tables are in default.
-func (r *Reaper) qualified(dir string) string {
-	db, isDB := strings.CutSuffix(path.Base(path.Dir(dir)), ".db")
-	infos, err := r.st.List(path.Dir(dir))
+// isNameInUse reports whether a table in folder has this name in SQL, or may have.
+func (r *Reaper) isNameInUse(folder, name string) bool {
+	infos, err := r.st.List(folder)
+	return err != nil || slices.ContainsFunc(infos, func(info fs.FileInfo) bool {
+		return info.IsDir() && strings.EqualFold(r.w.TrueName(path.Join(folder, info.Name())), name)
+	})
+}
+
+// database returns the prefix of the tables in a folder. It takes a folder
+// that has x.db folders for a warehouse, whose own tables are in default.
+func (r *Reaper) database(folder string) string {
+	db, isDB := strings.CutSuffix(path.Base(folder), ".db")
+	infos, err := r.st.List(folder)
 	if !isDB && slices.ContainsFunc(infos, func(i fs.FileInfo) bool { return i.IsDir() && strings.HasSuffix(i.Name(), ".db") }) {
 		db = "default"
 	} else if !isDB && err != nil {
 		db = "<its database>"
 	}
-	return identifier(db) + "." + identifier(path.Base(dir))
+	return identifier(db) + "."
 }
 
 var bareIdentifier = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)

@@ -6,165 +6,152 @@ import (
 	"slices"
 	"time"
 
+	"carbonfs/reaper/internal/loop"
 	"carbonfs/snapshot"
 	"carbonfs/snapshot/journal"
 	"carbonfs/store"
 )
 
-// A table that stays busy for longer than this counts as failing.
-const busyTooLong = 10 * time.Minute
-
-// outcome is what a loop remembers of one pass.
-type outcome struct {
-	err       error
-	busySince time.Time
-	at, again time.Time
-	usages    []snapshot.Usage
+// memo is what a loop remembers of one pass.
+type memo struct {
+	usages []snapshot.Usage
 	// promised has the deadline of each segment that was still counting down.
 	promised map[journal.Key]time.Time
-	lost     int
 }
 
-func (o *outcome) failed() bool {
-	return o.err != nil && (o.busySince.IsZero() || o.at.Sub(o.busySince) > busyTooLong)
+// nextPass works out when a target needs its next pass.
+type nextPass struct {
+	now, at time.Time
+	// recheck bounds the wait of a target that has a countdown, since policies change unannounced.
+	recheck time.Duration
 }
 
-func (o *outcome) noLaterThan(at time.Time) {
-	if at.Before(o.again) {
-		o.again = at
+func (n *nextPass) within(wait time.Duration) {
+	if at := n.now.Add(wait); at.Before(n.at) {
+		n.at = at
 	}
 }
 
-// await asks for a pass at a deadline, or soon if the thing is due and still there.
-func (o *outcome) await(deadline time.Time, waiting bool, recheck time.Duration) {
-	o.noLaterThan(o.at.Add(recheck))
-	if deadline.After(o.at) {
-		o.noLaterThan(deadline)
+// await asks for a pass at a deadline, or soon if the item is due and only waits for a reader.
+func (n *nextPass) await(deadline time.Time, waiting bool) {
+	n.within(n.recheck)
+	if deadline.After(n.now) {
+		n.within(deadline.Sub(n.now))
 	} else if waiting {
-		o.noLaterThan(o.at.Add(time.Second))
+		n.within(time.Second)
 	}
 }
 
-// visit makes one pass over a target, and works out when the next is due.
-func (l *Loop) visit(ctx context.Context, t *target) outcome {
-	o := outcome{at: l.r.w.Now()}
-	o.again = o.at.Add(journal.Day)
+// Pass makes one pass over a target, and works out when the next is due.
+func (w work) Pass(ctx context.Context, t loop.Target, last loop.Result[memo]) (result loop.Result[memo]) {
+	next := &nextPass{now: w.r.w.Now(), recheck: w.sweep}
+	if next.at = next.now.Add(journal.Day); !store.IsLocal(w.r.st) {
+		next.recheck *= 10 // Reading the policies costs a remote store several calls.
+	}
 	var steps []Step
 	var surveyed *snapshot.Survey
-	if t.isTable {
-		steps, o.err = l.r.pass(ctx, l.req, t.dir, claiming{action: ActionReap, wanted: l.r.due, planned: func(s *snapshot.Survey) { surveyed = s }})
+	if t.IsTable {
+		steps, result.Err = w.r.pass(ctx, w.req, t.Dir, claiming{
+			action: ActionReap, wanted: w.r.due, planned: func(s *snapshot.Survey) { surveyed = s }, promised: last.Memo.promised,
+		})
 	} else {
-		steps, o.err = l.r.ReapFolder(ctx, l.req, t.dir)
+		steps, result.Err = w.r.ReapFolder(ctx, w.req, t.Dir)
 	}
-	if ctx.Err() != nil || errors.Is(o.err, snapshot.ErrNotTable) {
-		return o
-	}
-	l.report(t, steps, o.err)
-	if errors.Is(o.err, ErrBusy) {
-		if o.busySince = t.busySince; o.busySince.IsZero() {
-			o.busySince = o.at
+	result.Busy, result.Gone = errors.Is(result.Err, ErrBusy), errors.Is(result.Err, snapshot.ErrNotTable)
+	if ctx.Err() == nil && !result.Gone {
+		w.report(t.Dir, steps, result.Err, last.Err)
+		if t.IsTable {
+			result.Memo = w.lookAtTable(t.Dir, surveyed, result.Err, last.Memo, next)
+		} else {
+			result.Memo = w.lookAtFolder(t.Dir, next)
 		}
-		o.noLaterThan(l.r.w.Now().Add(min(l.sweep, time.Second+o.at.Sub(o.busySince)/4)))
-	} else if o.err != nil {
-		o.noLaterThan(l.r.w.Now().Add(l.sweep))
 	}
-	// Policies change unannounced, but reading them costs a remote store several calls.
-	recheck := l.sweep
-	if !store.IsLocal(l.r.st) {
-		recheck *= 10
-	}
-	if t.isTable {
-		l.lookAtTable(t, surveyed, &o, recheck)
-	} else {
-		l.lookAtFolder(t, &o, recheck)
-	}
-	return o
+	result.Again = next.at
+	return result
 }
 
-func (l *Loop) report(t *target, steps []Step, err error) {
-	log := l.r.cfg.Log
+func (l *Loop) report(dir string, steps []Step, err, lastErr error) {
+	log, name := l.r.cfg.Log, l.r.w.Name(dir)
 	for _, step := range steps {
-		log.Info(step.Action, "table", step.Table, "segment", step.Segment, "detail", step.Detail, "files", len(step.Files), "bytes", step.Bytes)
+		if step.Detail == goneEarly || step.Detail == goneHeld {
+			l.lostEarly.Add(1)
+			log.Warn("an engine deleted a segment before its deadline", "table", step.Table, "segment", step.Segment, "detail", step.Detail)
+		} else {
+			log.Info(step.Action, "table", step.Table, "segment", step.Segment, "detail", step.Detail, "files", len(step.Files), "bytes", step.Bytes)
+		}
 	}
 	switch {
-	case err == nil && t.err != nil:
-		log.Info("recovered", "table", l.r.w.Name(t.dir))
-	case err == nil || t.err != nil && t.err.Error() == err.Error():
+	case err == nil && lastErr != nil:
+		log.Info("recovered", "table", name)
+	case err == nil || lastErr != nil && lastErr.Error() == err.Error():
 	case errors.Is(err, ErrBusy):
-		log.Info("waiting for a lock", "table", l.r.w.Name(t.dir), "error", err)
+		log.Info("waiting for a lock", "table", name, "error", err)
 	default:
-		log.Error("the pass failed", "table", l.r.w.Name(t.dir), "error", err)
+		log.Error("the pass failed", "table", name, "error", err)
 	}
 }
 
 // lookAtTable goes by s, the pass's own survey, if the table is as that found it.
-func (l *Loop) lookAtTable(t *target, s *snapshot.Survey, o *outcome, recheck time.Duration) {
-	table, err := l.r.w.Fresh(t.dir)
+func (l *Loop) lookAtTable(dir string, s *snapshot.Survey, failure error, last memo, next *nextPass) (m memo) {
+	table, err := l.r.w.Fresh(dir)
 	if err != nil {
-		return
+		return m
 	}
-	if s == nil || s.Table != table || o.err != nil {
+	if s == nil || s.Table != table || failure != nil {
 		s = l.r.w.Survey(table, snapshot.ForDisplay)
 	}
 	if l.measure {
-		o.usages = []snapshot.Usage{s.Usage(true)}
+		m.usages = []snapshot.Usage{s.Usage(true)}
 	}
 	if s.Frozen != nil {
-		o.promised = t.promised
-		if len(s.Items) > 0 {
-			o.noLaterThan(o.at.Add(recheck))
+		if m.promised = last.promised; len(s.Items) > 0 {
+			next.within(next.recheck)
 		}
-		return
+		return m
+	}
+	m.promised = promises(s)
+	// What an engine took while the pass was under way, or kept it from committing, is for the next one to record.
+	for key, deadline := range last.promised {
+		if e := s.Entry(key); (e == nil || e.Invisible) && s.Now.Before(deadline) && !s.MayHaveRemoved(key, append(removals, actionEngineDeleted)...) {
+			m.promised[key] = deadline
+		}
+	}
+	if len(s.Items) > 0 {
+		l.r.keepReserve(dir)
 	}
 	leaks, _, _ := s.Leaks() // The pass has reported that.
-	if len(s.Items) > 0 {
-		l.r.keepReserve(t.dir)
-		o.promised = map[journal.Key]time.Time{}
-	}
 	for _, it := range slices.Concat(s.Items, leaks) {
-		if o.await(it.Deadline, it.Waiting && !it.Paused, recheck); it.Paused || it.Lock != "" {
-			o.noLaterThan(o.at.Add(l.sweep))
-		}
-		if it.Key.Kind == journal.Segment && it.Park == nil {
-			if o.promised[it.Key] = it.Agreed; it.Endless() {
-				o.promised[it.Key] = it.Deadline
-			}
+		if next.await(it.Deadline, it.Waiting && !it.Paused); it.Paused || it.Lock != "" {
+			next.within(l.sweep)
 		}
 	}
 	for _, e := range s.Entries {
 		if e.Status.Loading() && !e.Invisible || s.WarnsCompaction(e) {
-			o.noLaterThan(o.at.Add(min(recheck, max(s.Settings.Retention/2, time.Second))))
+			next.within(min(next.recheck, max(s.Settings.Retention/2, time.Second)))
 		}
 	}
-	o.lost = l.countLost(s, t)
+	return m
 }
 
-// countLost finds the entries that have gone before their time, and not by our doing.
-func (l *Loop) countLost(s *snapshot.Survey, t *target) (lost int) {
-	ours := slices.ContainsFunc(s.Journal.Events(), func(e journal.Event) bool {
-		return !e.At.Before(t.at) && slices.Contains([]string{ActionPurge, actionClaim, actionPark}, e.Action)
-	})
-	for key, deadline := range t.promised {
-		if e := s.Entry(key); (e == nil || e.Invisible) && s.Now.Before(deadline) && (!ours || !isNamed(s, t.at, key.ID)) {
-			lost++
-			l.r.cfg.Log.Warn("an engine deleted a segment before its deadline; set shield=true to stop that", "table", s.Name, "segment", key.ID, "deadline", deadline)
+func promises(s *snapshot.Survey) map[journal.Key]time.Time {
+	promised := map[journal.Key]time.Time{}
+	for _, it := range s.Items {
+		if !it.Kind.HasEntry() {
+			continue
+		}
+		if promised[it.Key] = it.Agreed; it.Endless() {
+			promised[it.Key] = it.Deadline
 		}
 	}
-	return lost
+	return promised
 }
 
-func isNamed(s *snapshot.Survey, since time.Time, id string) bool {
-	return slices.ContainsFunc(s.Journal.Events(), func(e journal.Event) bool {
-		return !e.At.Before(since) && e.Action != actionSight && e.Action != actionMark && (e.More > 0 || slices.Contains(e.Segments, id))
-	})
-}
-
-func (l *Loop) lookAtFolder(t *target, o *outcome, recheck time.Duration) {
-	deleted, _ := l.r.w.Deleted(t.dir, snapshot.ForDisplay) // The pass has reported that.
+func (l *Loop) lookAtFolder(dir string, next *nextPass) (m memo) {
+	deleted, _ := l.r.w.Deleted(dir, snapshot.ForDisplay) // The pass has reported that.
 	for _, d := range deleted {
-		o.await(d.Deadline, d.Waiting, recheck)
-		if l.measure {
-			o.usages = append(o.usages, l.r.w.DeletedUsage(d))
+		if next.await(d.Deadline, d.Waiting); l.measure {
+			m.usages = append(m.usages, l.r.w.DeletedUsage(d))
 		}
 	}
+	return m
 }

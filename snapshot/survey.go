@@ -1,37 +1,18 @@
 package snapshot
 
 import (
-	"errors"
-	"fmt"
-	"strings"
-	"sync"
 	"time"
 
 	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/internal/gather"
+	"carbonfs/snapshot/internal/report"
+	"carbonfs/snapshot/internal/rules"
 	"carbonfs/snapshot/journal"
 	"carbonfs/store"
 )
 
-// Purpose says what a Survey is for.
-type Purpose int
-
-const (
-	// ForDisplay may use policies that were read a moment ago. It counts a
-	// segment that the reaper has not seen yet from the last write of tablestatus.
-	ForDisplay Purpose = iota
-	// ForChange reads policies afresh, and counts such a segment from now.
-	ForChange
-)
-
-func (p Purpose) maxAge() time.Duration {
-	if p == ForChange {
-		return 0
-	}
-	return 500 * time.Millisecond
-}
-
 // Survey is a Table at one moment: its trash, deadlines and files. It
-// remembers the folders that it lists, so make a new one for each use.
+// remembers what it reads, so make a new one for each use.
 // It is safe for concurrent use.
 type Survey struct {
 	*Table
@@ -49,150 +30,130 @@ type Survey struct {
 	// Items are the trash, in the order of their ids.
 	Items []*Item
 
-	purpose Purpose
-	byKey   map[journal.Key]*Item
-	byName  map[string]*Item
-	// sources has the items that were merged into each id.
-	sources map[string][]*Item
-
-	listings   lazyMap[*listing]
-	sharedDirs lazy[[]string]
-	indexDirs  lazy[[]string]
-	leftovers  lazy[*leftovers]
-	indexes    lazy[[]*Survey]
-	survivors  lazyMap[bool]
-	viewed     lazy[bool]
-	claimed    lazy[map[string]string]
-	loading    lazy[bool]
-	compacting lazy[bool]
-
-	verdictMu sync.Mutex
-	undos     map[string]*undo
+	facts *gather.Survey
 }
 
-// Survey takes stock of a table. Trouble is reported in Frozen.
-func (w *Warehouse) Survey(t *Table, purpose Purpose) *Survey {
-	s := w.surveyAlone(t, purpose)
-	if s.Schema != nil && s.Schema.IsIndex && len(s.Items) > 0 {
-		s.freeze(s.followParent(), true)
+func asSurvey(s *gather.Survey) *Survey {
+	return &Survey{(*Table)(s.Table), s.Now, s.Settings, s.Schema, s.Site, s.MayCreateLock, s.Frozen, s.Damaged, s.Trash.Items, s}
+}
+
+// Indexes returns the table's secondary indexes, with no deadlines worked out.
+// With an error, it returns those that it did find.
+func (s *Survey) Indexes() (indexes []*Survey, _ error) {
+	found, err := s.facts.Indexes()
+	for _, index := range found {
+		indexes = append(indexes, asSurvey(index))
 	}
-	s.finishDeadlines()
-	return s
+	return indexes, err
 }
+
+// Leaks returns the garbage that the engine leaves for ever, with its countdowns.
+// spent are the invisible entries that have no files left.
+func (s *Survey) Leaks() (leaks []*Item, spent []*carbon.Entry, err error) {
+	left, err := s.facts.Leftovers()
+	if err != nil {
+		return nil, nil, err
+	}
+	return left.Leaks, left.Spent, nil
+}
+
+// Verdict says what recalling an item would do. The error matches ErrUnsafe or
+// ErrBusy if the recall is refused; any other came from the store.
+func (s *Survey) Verdict(it *Item) (*Recall, error) {
+	verdict := s.facts.Verdicts([]*Item{it})[0]
+	return verdict.Recall, verdict.Reason
+}
+
+// Deletable returns an item's files if they may be deleted, its deadline and holds aside.
+func (s *Survey) Deletable(it *Item) (journal.Files, error) {
+	deletion := s.Deletions([]*Item{it}, false)[0]
+	return deletion.Files, deletion.Reason
+}
+
+// Recalling joins the verdicts on several items into one change.
+func (s *Survey) Recalling(items []*Item) (*Change, error) {
+	return s.facts.Trash.Join(items, s.facts.Verdicts(items))
+}
+
+// Deletions is Deletable for many items. acceptLoss allows those that may be the only copy of some rows.
+func (s *Survey) Deletions(items []*Item, acceptLoss bool) []rules.Deletion {
+	return s.facts.Deletable(items, acceptLoss)
+}
+
+// Parkable returns the files to move when a segment is parked.
+func (s *Survey) Parkable(e *carbon.Entry) (journal.Files, error) { return s.facts.Parkable(e) }
+
+// CheckIndependent refuses changes to the rows of a table that is frozen, is an index, or has or is a materialized view.
+func (s *Survey) CheckIndependent() error { return s.facts.CheckIndependent() }
+
+// CheckIdle refuses to take a whole table from under a load, a compaction or a MERGE.
+func (s *Survey) CheckIdle() error { return s.facts.CheckIdle() }
+
+// IsCurrent reports whether the metadata and the policy are as the survey found them.
+func (s *Survey) IsCurrent() bool { return s.facts.IsCurrent() }
 
 // Assuming returns the survey as it would be with these notes in the journal.
-func (s *Survey) Assuming(notes []journal.Note) *Survey {
-	t := *s.Table
-	t.Journal, t.parked, t.derived = t.Journal.With(journal.Record{Notes: notes}, 0), nil, &derived{}
-	t.index(s.Table)
-	return s.w.Survey(&t, s.purpose)
-}
+func (s *Survey) Assuming(notes []journal.Note) *Survey { return asSurvey(s.facts.Assuming(notes)) }
 
-// surveyAlone lists the trash without regard to a parent table, and gives no names yet.
-func (w *Warehouse) surveyAlone(t *Table, purpose Purpose) *Survey {
-	s := &Survey{
-		Table: t, Now: w.Now(), purpose: purpose, Frozen: t.flaw, Damaged: t.flaw != nil,
-		byKey: map[journal.Key]*Item{}, sources: map[string][]*Item{}, undos: map[string]*undo{},
-	}
-	var err error
-	s.Settings, err = w.Settings(t.Dir, purpose)
-	s.freeze(err, true)
-	if t.Unreadable != nil {
-		return s
-	}
-	s.Schema, err = w.schema(t.Dir)
-	s.freeze(err, true)
-	if t.statusName != "tablestatus" {
-		s.freeze(errors.New("it is read-only, since it has several versions of tablestatus and only the metastore knows the current one; clean it with the engine's CLEAN FILES"), false)
-	}
-	s.freeze(w.EngineFlaw, false)
-	s.findLocks()
-	s.collect()
-	return s
-}
+// Following returns one of Indexes with the deadlines that this survey gives it.
+func (s *Survey) Following(index *Survey) *Survey { return asSurvey(s.facts.Following(index.facts)) }
 
-func (s *Survey) freeze(err error, damaged bool) {
-	if err != nil && (s.Frozen == nil || damaged && !s.Damaged) {
-		s.Frozen, s.Damaged = s.errorf("%w", err), damaged
-	}
-}
+// Parent returns the folder of the table that this index belongs to, or "" if it is gone.
+func (s *Survey) Parent() (string, error) { return s.facts.Parent() }
 
-func (w *Warehouse) schema(dir string) (*carbon.Schema, error) {
-	name := join(dir, carbon.SchemaFile)
-	info, err := w.Store.Stat(name)
-	if store.IsMissing(err) {
-		if _, err = w.Store.Stat(name + ".write"); store.IsMissing(err) {
-			return nil, nil
-		}
-		// An engine is replacing it.
-		time.Sleep(replacePause)
-		info, err = w.Store.Stat(name)
-	}
-	var schema *carbon.Schema
-	if err == nil {
-		schema, err = parseFile(w, name, info, carbon.ParseSchema)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%w; restore %s", err, carbon.SchemaFile)
-	}
-	return schema, nil
-}
+// Item returns the item in the trash with this key, or nil.
+func (s *Survey) Item(key journal.Key) *Item { return s.facts.Trash.Item(key) }
 
-func (s *Survey) findLocks() {
-	values := s.Settings.Values
-	s.Site = store.LockSite{Table: s.Dir, Path: values[journal.LockPath]}
-	s.MayCreateLock = values[journal.LockType] != "" || s.Site.Path != ""
-	if s.Site.Path != "" {
-		if s.Schema == nil || !carbon.IsBaseName(s.Schema.TableID) {
-			s.freeze(fmt.Errorf("it is read-only, since its locks are in a folder named after its id, which %s does not give", carbon.SchemaFile), false)
-			return
-		}
-		s.Site.TableID = s.Schema.TableID
-	}
-	if values[journal.LockType] == "zookeeper" || values[journal.LockType] == "" && values[journal.ZooKeeper] != "" {
-		s.MayCreateLock = true
-		if s.Site.ZooKeeper = values[journal.ZooKeeper]; s.Site.ZooKeeper == "" {
-			s.freeze(errors.New("it is read-only, since lock-type is zookeeper and no server is named; set zookeeper=HOST:PORT in its policy"), false)
-		}
-	}
-	if s.Site.Path != "" && s.Site.ZooKeeper == "" && !strings.HasPrefix(s.Site.Path, "/") && !strings.Contains(s.Site.Path, ":/") {
-		s.freeze(fmt.Errorf("it is read-only, since the lock path %q depends on where each engine runs; set lock-path to an absolute path or a URL", s.Site.Path), false)
-	}
-	if s.MayCreateLock || s.StatusInfo == nil {
-		return
-	}
-	name := join(carbon.LockDir, carbon.StatusLock)
-	if _, err := s.w.Store.Stat(s.Path(name)); store.IsMissing(err) {
-		s.freeze(fmt.Errorf("it is read-only, since it has no %s and so its engines lock elsewhere; set lock-path, or lock-type and zookeeper, with `carbonfs policy`", name), false)
-	} else {
-		s.freeze(err, true)
-	}
-}
+// Named returns the item that a user means by an entry's name, "Segment_<id>" or an id.
+func (s *Survey) Named(name string) *Item { return s.facts.Trash.Named(name) }
 
-func (s *Survey) listing(dir string) (*listing, error) {
-	return s.listings.get(dir, func() (*listing, error) { return s.readListing(dir) })
-}
+// Twin returns the item in this index's trash that goes with an item of its parent, or nil.
+func (s *Survey) Twin(of *Item) *Item { return s.facts.Trash.Twin(of) }
 
-// WarnsCompaction reports whether an entry must keep its status and its place
-// for now. A compaction that is running gives up if it finds one of its sources
-// marked for delete, and otherwise makes the deleted rows live again.
-func (s *Survey) WarnsCompaction(e *carbon.Entry) bool {
-	if e.Status != carbon.MarkedForDelete || e.MergedInto != "" {
-		return false
-	}
-	compacting, _ := s.compacting.get(func() (bool, error) {
-		held, err := s.w.Locks.Held(s.Site, carbon.CompactionLock)
-		return held || err != nil, nil
-	})
-	return compacting
-}
+// Gone returns the segments that the journal knows from the trash, and whose entries an engine has cleaned.
+func (s *Survey) Gone() []*Item { return s.facts.Trash.Gone(s.Settings.Shield) }
 
-// IsRunning reports whether a load is, or may be, still running. Its entry
-// comes before its lock, so a free lock proves nothing at first.
-func (s *Survey) IsRunning(e *carbon.Entry) bool {
-	if !e.Status.Loading() || e.Invisible {
-		return false
-	}
-	held, err := s.w.Locks.Held(s.Site, carbon.SegmentLock(e.ID))
-	return held || err != nil || s.Now.Sub(time.UnixMilli(e.Start)) < time.Minute
-}
+// LostData returns the items that have plainly lost their data files while their entries stay.
+func (s *Survey) LostData(items []*Item) []*Item { return s.facts.LostData(items, false) }
+
+// TableHold returns the hold on the whole table, if one is in force.
+func (s *Survey) TableHold() *journal.Hold { return s.facts.Trash.TableHold() }
+
+// MarkUntil is the deletion time that engines should see, or zero if they may see the true one.
+func (s *Survey) MarkUntil(it *Item) time.Time { return rules.MarkUntil(it, s.Settings.Shield, s.Now) }
+
+// LocksOf names the engines' locks that must all be free before an item's files are deleted.
+func (s *Survey) LocksOf(it *Item) []string { return s.facts.Trash.Locks(it) }
+
+// IsRunning reports whether a load is, or may be, still running.
+func (s *Survey) IsRunning(e *carbon.Entry) bool { return s.facts.IsRunning(e) }
+
+// WarnsCompaction reports whether an entry must keep its status and its place while a compaction runs.
+func (s *Survey) WarnsCompaction(e *carbon.Entry) bool { return s.facts.WarnsCompaction(e) }
+
+// StageNeeds reports whether an unfinished INSERT STAGE needs an entry to stay in tablestatus.
+func (s *Survey) StageNeeds(e *carbon.Entry) bool { return s.facts.StageNeeds(e) }
+
+// Files returns the files of an item as they are now.
+func (s *Survey) Files(it *Item) (*Files, error) { return s.facts.Files(it) }
+
+// Size returns the bytes of an item.
+func (s *Survey) Size(it *Item) (int64, error) { return s.facts.Size(it) }
+
+// Exported returns an item's files by their paths in its folder in the trash.
+func (s *Survey) Exported(it *Item) (map[string]File, error) { return s.facts.Exported(it) }
+
+// Countdown returns the trash of this table.
+func (s *Survey) Countdown() Countdown { return report.TableCountdown(s.facts) }
+
+// CountdownFile returns the content of the table's .countdown.
+func (s *Survey) CountdownFile() []byte { return report.CountdownFile(s.facts) }
+
+// LeakLines returns the countdown of the table's leaks, with prefix before each line.
+func (s *Survey) LeakLines(prefix string) (text []byte) { return report.LeakLines(s.facts, prefix) }
+
+// Usage adds up the table's bytes. withLeaks also finds its leaks and its damage, which takes longer.
+func (s *Survey) Usage(withLeaks bool) Usage { return report.TableUsage(s.facts, withLeaks) }
+
+// Check reports what is wrong with the table, and what it leaks.
+func (s *Survey) Check() []Finding { return report.Check(s.facts) }

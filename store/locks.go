@@ -46,6 +46,29 @@ func (l *Locks) Try(site LockSite, name string, create bool) (Lock, error) {
 		}
 		return keeper.TryLock(l.url(site), name)
 	}
+	lock, err := l.tryFile(site, name, create)
+	if err != nil {
+		return nil, err
+	}
+	old, err := l.home.TryLock(oldPlace(site, name), nil)
+	switch {
+	case IsMissing(err):
+		return lock, nil
+	case err != nil:
+		return nil, errors.Join(err, lock.Close())
+	}
+	return bothLocks{lock, old}, nil
+}
+
+// oldPlace is where releases up to 1.3.1 lock. That lock is taken too, if its file exists.
+func oldPlace(site LockSite, name string) string { return path.Join(site.Table, name) }
+
+type bothLocks [2]Lock
+
+func (b bothLocks) Check() error { return errors.Join(b[0].Check(), b[1].Check()) }
+func (b bothLocks) Close() error { return errors.Join(b[1].Close(), b[0].Close()) }
+
+func (l *Locks) tryFile(site LockSite, name string, create bool) (Lock, error) {
 	st, dir, err := l.folder(site)
 	if err != nil {
 		return nil, err
@@ -90,7 +113,10 @@ func (l *Locks) Held(site LockSite, name string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	return st.Locked(path.Join(dir, name))
+	if held, err := st.Locked(path.Join(dir, name)); held || err != nil {
+		return held, err
+	}
+	return l.home.Locked(oldPlace(site, name))
 }
 
 // Engines fold carbon.lock.path to lower case.

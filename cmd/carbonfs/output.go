@@ -88,7 +88,7 @@ func (o *opened) printSQL(step reaper.Step) {
 	case o.req.DryRun:
 		say(o.App.Writer, "A real run would ask for this SQL. Do not run it now:")
 	case step.Action == reaper.ActionDelete:
-		say(o.App.Writer, "These names come from the folders. Check the table's Location with DESCRIBE FORMATTED: a renamed table has another name.")
+		say(o.App.Writer, "Only the metastore is sure of the names, so check the table's Location with DESCRIBE FORMATTED.")
 		say(o.App.Writer, "Run this straight after deleting, but never after recalling the table, since it then deletes the data:")
 	default:
 		say(o.App.Writer, "Register it with the metastore. Do not run DROP TABLE, which would now delete the data:")

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strconv"
 	"strings"
 
 	"github.com/magiconair/properties"
@@ -13,7 +14,7 @@ import (
 	"carbonfs/snapshot/journal"
 )
 
-// readCarbonProperties takes the engines' lock settings, and the life of their trash, from their own file.
+// readCarbonProperties takes the engines' lock settings, the life of their trash and their limit on a query's time from their own file.
 func readCarbonProperties(name string, opts *snapshot.Options) error {
 	data, err := readProperties(name)
 	var file *properties.Properties
@@ -31,6 +32,14 @@ func readCarbonProperties(name string, opts *snapshot.Options) error {
 	if days := get("carbon.trash.retention.days"); days != "" {
 		if opts.EngineTrash, err = journal.ParseDuration(days + "d"); err != nil {
 			return fmt.Errorf("%s: carbon.trash.retention.days=%s is not a number of days; correct it", name, days)
+		}
+	}
+	if minutes := get("max.query.execution.time"); minutes != "" {
+		if _, err = strconv.ParseUint(minutes, 10, 31); err == nil {
+			opts.QueryTime, err = journal.ParseDuration(minutes + "m")
+		}
+		if err != nil {
+			return fmt.Errorf("%s: max.query.execution.time=%s is not a number of minutes; correct it", name, minutes)
 		}
 	}
 	opts.Engine = journal.Policy{}

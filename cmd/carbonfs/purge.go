@@ -22,7 +22,8 @@ func purgeCommand() *cli.Command {
 	return &cli.Command{
 		Name: "purge", ArgsUsage: "STORE (TABLE [SEGMENT…] | --all)", Usage: "Delete from the trash now, for good",
 		Description: `It prints its plan and asks first. With no SEGMENT it empties the table's trash, or purges
-the deleted table of that name. It never overrides a hold, or paused=true.`,
+the deleted table of that name. It never overrides a hold, or paused=true. A segment that may be
+the only copy of some rows goes only if you name it, and the plan then says what is lost.`,
 		Flags: append(changeFlags(
 			onceFlag("all", "purge in every table of the store, and its deleted tables"), age,
 			&cli.BoolFlag{Name: "yes", Aliases: []string{"y"}, Usage: "do not ask", DisableDefaultText: true},
@@ -77,6 +78,7 @@ func choosePurges(o *opened) (purges, error) {
 		keys, err := o.keys(dir)
 		if err == nil {
 			chosen[dir] = func(req reaper.Request) ([]reaper.Step, error) {
+				req.AcceptLoss = true // The user has named each segment, and the plan says what is lost.
 				return o.reaper.Purge(o.Context.Context, req, dir, keys)
 			}
 		}

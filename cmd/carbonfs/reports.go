@@ -22,7 +22,7 @@ func statusCommand() *cli.Command {
 		Description: `Tables come in the order of what can be freed. Trashed bytes include the held and the overdue
 ones. Leaked bytes are garbage that the engines have left, which the reaper deletes too.`,
 		Flags: storeFlags(jsonFlag(),
-			onceFlag("check", "exit 1 also if anything is overdue for too long, so that someone can be paged"),
+			onceFlag("check", "exit 1 also if rows are at risk or anything is overdue for too long, so that someone can be paged"),
 			durationFlag("", "max-overdue", "30m", "with --check, how long an entry may be overdue, as a `DURATION`")),
 		Action: withStore(1, -1, status),
 	}
@@ -59,6 +59,9 @@ func status(o *opened) error {
 		if u.Problem != "" {
 			errs = append(errs, errors.New(u.Problem))
 		}
+		if u.Damage != "" && o.Bool("check") {
+			errs = append(errs, errors.New(u.Damage))
+		}
 		if late := time.Since(u.OverdueSince); o.Bool("check") && !u.OverdueSince.IsZero() && late > durationOf(o.Context, "max-overdue") {
 			errs = append(errs, fmt.Errorf("%s: %s has been overdue for %s; check that a reaper runs, and see `carbonfs reap --dry-run`",
 				u.Table, snapshot.FormatBytes(u.Overdue), journal.FormatDuration(late)))
@@ -78,7 +81,7 @@ func freeable(u snapshot.Usage) int64 { return u.Trashed - u.Held + u.Leaked }
 func usageRow(u snapshot.Usage) []string {
 	note := "-"
 	switch {
-	case u.Problem != "":
+	case u.Problem != "" || u.Damage != "":
 		note = "damaged"
 	case u.ReadOnly != "":
 		note = strings.TrimPrefix(u.ReadOnly, u.Table+": ")

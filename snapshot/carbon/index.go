@@ -13,18 +13,38 @@ import (
 // number of rows in each data file that it names, deleted rows included.
 // The data files lie in the index's own folder.
 func ParseIndex(name string, data []byte) (map[string]int64, error) {
-	rows := map[string]int64{}
-	read := readIndex
-	if strings.HasSuffix(name, mergedIndexSuffix) {
-		read = readMergedIndex
+	files, err := ParseDataFiles(name, data)
+	if err != nil {
+		return nil, err
 	}
-	if err := read(data, rows); err != nil {
-		return nil, fmt.Errorf("it is not a whole index: %w", err)
+	rows := make(map[string]int64, len(files))
+	for name, file := range files {
+		rows[name] = file.Rows
 	}
 	return rows, nil
 }
 
-func readMergedIndex(data []byte, rows map[string]int64) error {
+// DataFile is what an index says of one data file.
+type DataFile struct {
+	Rows int64
+	// MinSize is the file's size. Older indexes give only where its footer starts.
+	MinSize int64
+}
+
+// ParseDataFiles is ParseIndex with the size of each data file.
+func ParseDataFiles(name string, data []byte) (map[string]DataFile, error) {
+	files := map[string]DataFile{}
+	read := readIndex
+	if strings.HasSuffix(name, mergedIndexSuffix) {
+		read = readMergedIndex
+	}
+	if err := read(data, files); err != nil {
+		return nil, fmt.Errorf("it is not a whole index: %w", err)
+	}
+	return files, nil
+}
+
+func readMergedIndex(data []byte, files map[string]DataFile) error {
 	d := newDecoder(data)
 	names, indexes := 0, 0
 	var name string
@@ -41,7 +61,7 @@ func readMergedIndex(data []byte, rows map[string]int64) error {
 			if err != nil {
 				return err
 			}
-			return readIndex(index, rows)
+			return readIndex(index, files)
 		})
 	}})
 	if err == nil && (names != indexes || names == 0) {
@@ -50,22 +70,19 @@ func readMergedIndex(data []byte, rows map[string]int64) error {
 	return err
 }
 
-func readIndex(data []byte, rows map[string]int64) error {
+func readIndex(data []byte, files map[string]DataFile) error {
 	d := newDecoder(data)
 	if err := d.structure(nil); err != nil {
 		return err
 	}
 	var name string
-	var count int64
+	var count, footer, size int64
 	block := fields{
-		{1, thrift.I64}: func() (err error) {
-			count, err = d.protocol.ReadI64(context.Background())
-			return err
-		},
-		{2, thrift.STRING}: d.stringInto(&name),
+		{1, thrift.I64}: d.numberInto(&count), {2, thrift.STRING}: d.stringInto(&name),
+		{3, thrift.I64}: d.numberInto(&footer), {6, thrift.I64}: d.numberInto(&size),
 	}
 	for d.buffer.Len() > 0 {
-		name, count = "", -1
+		name, count, footer, size = "", -1, 0, 0
 		if err := d.structure(block); err != nil {
 			return err
 		}
@@ -73,7 +90,7 @@ func readIndex(data []byte, rows map[string]int64) error {
 			return fmt.Errorf("it gives %d rows for %q", count, name)
 		}
 		// A file is named once per blocklet, each time with the rows of the whole file.
-		rows[name] = count
+		files[name] = DataFile{Rows: count, MinSize: max(size, footer+1)}
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package carbon
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path"
@@ -14,9 +15,11 @@ import (
 // Schema is what a table's schema file says about its kind and its relatives.
 type Schema struct {
 	TableID string
+	// Name is set if the table was renamed, which keeps its folder's old name.
+	Name string
 	// IsIndex and HasIndex are about secondary indexes, which are tables.
 	IsIndex, HasIndex bool
-	// IsView and HasView are about materialized views.
+	// IsView and HasView are about materialized views, and the pre-aggregates of 1.x.
 	IsView, HasView bool
 
 	columnIDs []string
@@ -25,25 +28,31 @@ type Schema struct {
 // ParseSchema reads Metadata/schema.
 func ParseSchema(data []byte) (*Schema, error) {
 	s, d := &Schema{}, newDecoder(data)
-	var name, id string
-	column := fields{{2, thrift.STRING}: d.stringInto(&name), {3, thrift.STRING}: d.stringInto(&id)}
+	var name, id, renamed, provider string
+	column := fields{
+		{2, thrift.STRING}: d.stringInto(&name), {3, thrift.STRING}: d.stringInto(&id),
+		// In 1.x, the columns of a pre-aggregate name those of its parent.
+		{17, thrift.LIST}: d.structures(nil, func() { s.IsView = true }),
+	}
+	evolution := fields{{1, thrift.LIST}: d.structures(fields{{4, thrift.STRING}: d.stringInto(&renamed)}, func() { s.Name = cmp.Or(renamed, s.Name) })}
 	table := fields{
 		{1, thrift.STRING}: d.stringInto(&s.TableID),
-		{2, thrift.LIST}: func() error {
-			return d.list(thrift.STRUCT, func() error {
-				name, id = "", ""
-				err := d.structure(column)
-				// Engines fold the names of users' columns to lower case.
-				s.IsIndex = s.IsIndex || name == "positionReference"
-				if id != "" {
-					s.columnIDs = append(s.columnIDs, id)
-				}
-				return err
-			})
-		},
-		{4, thrift.MAP}: func() error { return d.stringMap(s.setProperty) },
+		{2, thrift.LIST}: d.structures(column, func() {
+			// Engines fold the names of users' columns to lower case.
+			s.IsIndex = s.IsIndex || name == "positionReference"
+			if id != "" {
+				s.columnIDs = append(s.columnIDs, id)
+			}
+			name, id = "", ""
+		}),
+		{3, thrift.STRUCT}: func() error { return d.structure(evolution) },
+		{4, thrift.MAP}:    func() error { return d.stringMap(s.setProperty) },
 	}
-	err := d.structure(fields{{1, thrift.STRUCT}: func() error { return d.structure(table) }})
+	dataMap := fields{{2, thrift.STRING}: d.stringInto(&provider)}
+	err := d.structure(fields{
+		{1, thrift.STRUCT}: func() error { return d.structure(table) },
+		{3, thrift.LIST}:   d.structures(dataMap, func() { s.HasView = s.HasView || !isIndexProvider(provider) }),
+	})
 	if err == nil && len(s.columnIDs) == 0 {
 		err = errors.New("it has no columns")
 	}
@@ -58,7 +67,7 @@ func (s *Schema) setProperty(key, value string) {
 	case "indextableexists":
 		s.HasIndex = strings.EqualFold(value, "true")
 	case "mv_related_tables":
-		s.IsView = value != ""
+		s.IsView = s.IsView || value != ""
 	case "relatedmvtablesmap":
 		// Dropping the last view can leave {"db":[]}.
 		s.HasView = strings.Contains(strings.ReplaceAll(value, " ", ""), `["`)
@@ -71,13 +80,25 @@ func (s *Schema) Indexes(parent *Schema) bool {
 		slices.ContainsFunc(s.columnIDs, func(id string) bool { return slices.Contains(parent.columnIDs, id) })
 }
 
+// isIndexProvider tells the data maps of 1.x that are indexes from those that hold rows.
+func isIndexProvider(name string) bool {
+	name = strings.ToLower(name)
+	return strings.Contains(name, "bloom") || strings.Contains(name, "lucene") || strings.Contains(name, "minmax")
+}
+
 // ViewReads reports whether a _system/mv_schema.* file names the table in the
 // folder called name. Before 2.1.1, only these files link a view to its tables.
+// It also reads the _system/*.dmschema files of 1.x, where the view's own table counts too.
 func ViewReads(data []byte, name string) (bool, error) {
 	if err := validJSON(string(data)); err != nil {
 		return false, err
 	}
-	return slices.ContainsFunc(gjson.GetBytes(data, "relatedTables").Array(), func(table gjson.Result) bool {
-		return path.Base(table.Get("tablePath").Str) == name || table.Get("tableName").Str == name
+	view := gjson.ParseBytes(data)
+	tables := view.Get("relatedTables").Array()
+	if !isIndexProvider(view.Get("providerName").Str) {
+		tables = append(append(tables, view.Get("parentTables").Array()...), view.Get("relationIdentifier"))
+	}
+	return name != "" && slices.ContainsFunc(tables, func(table gjson.Result) bool {
+		return path.Base(table.Get("tablePath").Str) == name || strings.EqualFold(table.Get("tableName").Str, name)
 	}), nil
 }

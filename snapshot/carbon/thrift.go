@@ -71,6 +71,23 @@ func (d *decoder) stringInto(target *string) func() error {
 	}
 }
 
+func (d *decoder) numberInto(target *int64) func() error {
+	return func() (err error) {
+		*target, err = d.protocol.ReadI64(context.Background())
+		return err
+	}
+}
+
+// structures reads a list of structs, and calls done after each.
+func (d *decoder) structures(wanted fields, done func()) func() error {
+	return func() error {
+		return d.list(thrift.STRUCT, func() error {
+			defer done()
+			return d.structure(wanted)
+		})
+	}
+}
+
 func (d *decoder) stringMap(each func(key, value string)) error {
 	keyKind, valueKind, size, err := d.protocol.ReadMapBegin(context.Background())
 	if err == nil && size > 0 && (keyKind != thrift.STRING || valueKind != thrift.STRING) {

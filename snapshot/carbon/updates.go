@@ -1,6 +1,7 @@
 package carbon
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -12,7 +13,9 @@ import (
 type Deletion struct {
 	// Block is the start of the names of the data file and its deltas.
 	Block string
-	Rows  int64
+	// File is the data file's whole name, if the row gives it.
+	File string
+	Rows int64
 	// Whole is set if no row of the file is left; then it needs no delta.
 	Whole bool
 	// Engines read no delta from before First.
@@ -46,9 +49,11 @@ func ParseUpdates(data string) (map[string][]Deletion, error) {
 }
 
 func parseDeletion(object gjson.Result) Deletion {
-	status := Status(scalar(object.Get("segmentStatus")))
+	// Before 1.3 the key is "status".
+	status := Status(cmp.Or(scalar(object.Get("segmentStatus")), scalar(object.Get("status"))))
 	row := Deletion{
 		Block: scalar(object.Get("blockName")),
+		File:  scalar(object.Get("actualBlockName")),
 		Rows:  number(scalar(object.Get("deletedRowsInBlock"))),
 		Whole: status == MarkedForDelete || status == Compacted,
 		First: number(scalar(object.Get("deleteDeltaStartTimestamp"))),

@@ -59,6 +59,13 @@ type Note struct {
 	// Follows is set in an index table while its parent changes: this segment
 	// is to be live if that segment of the parent is.
 	Follows *Key `json:"follows,omitempty"`
+	// Gone is when the reaper found that an engine had deleted this held segment.
+	Gone time.Time `json:"gone,omitzero"`
+	// Unproven says why this source of a compaction is kept, once the other
+	// sources that showed it have been purged.
+	Unproven string `json:"unproven,omitempty"`
+	// OldName, on the table, is a name in its schema that ended when it was recalled under another.
+	OldName string `json:"oldName,omitempty"`
 }
 
 func (n Note) empty() bool { return n == Note{Key: n.Key} }
@@ -145,7 +152,7 @@ func (n Note) check() error {
 	if n.Kind == Segment && !carbon.IsID(n.ID) || n.Kind != Segment && (n.Park != nil || n.Mark != nil) {
 		return fmt.Errorf("%q is not a segment id", n.ID)
 	}
-	if !encodable(n.Seen) || n.Hold != nil && !encodable(n.Hold.Until) || n.Claim != nil && !encodable(n.Claim.Deadline) || n.Park != nil && !encodable(n.Park.At) {
+	if !encodable(n.Seen) || !encodable(n.Gone) || n.Hold != nil && !encodable(n.Hold.Until) || n.Claim != nil && !encodable(n.Claim.Deadline) || n.Park != nil && !encodable(n.Park.At) {
 		return errBadTime
 	}
 	if n.Mark != nil {

@@ -1,0 +1,151 @@
+package commit
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"time"
+
+	"carbonfs/snapshot"
+	"carbonfs/snapshot/carbon"
+	"carbonfs/store"
+)
+
+// A plan is made this many times outside the locks. If the table has changed
+// each time, it is made once more under them, so that a busy table is not starved.
+const attempts = 3
+
+// Planning for more entries than this takes long enough for the disk to queue writes meanwhile.
+const largeTable = 500
+
+// Request says who asks for a change, and how.
+type Request struct {
+	By string
+	// Wait is how long a busy lock is retried.
+	Wait   time.Duration
+	DryRun bool
+	// AcceptLoss lets a purge delete what may be the only copy of some rows.
+	AcceptLoss bool
+}
+
+// Committer commits plans to the tables of one store. It is safe for concurrent use.
+type Committer struct {
+	Disk
+	Warehouse *snapshot.Warehouse
+	Log       *slog.Logger
+	// Parallel bounds the files that are moved at once.
+	Parallel int
+	// LockHeld, if not nil, is told for how long tablestatus.lock was held.
+	LockHeld func(time.Duration)
+}
+
+// Survey rereads a table, and fails if it must not be changed.
+func (c *Committer) Survey(dir string) (*snapshot.Survey, error) {
+	t, err := c.Warehouse.Reread(dir)
+	if err != nil {
+		return nil, err
+	}
+	s := c.Warehouse.Survey(t, snapshot.ForChange)
+	if s.Frozen != nil {
+		return s, Refuse(snapshot.ErrUnsafe, "%v", s.Frozen)
+	}
+	return s, nil
+}
+
+// Change is one change to a table, and perhaps to its indexes.
+type Change struct {
+	// Locks are taken in each table that has a plan.
+	Locks []string
+	// Plan gathers and decides. It returns one plan for each table, in the order of their commits.
+	Plan func(*snapshot.Survey) ([]*Plan, error)
+	// Then, if not nil, runs under the locks after the commits, also if one of them failed.
+	Then func(*Locks, []*Plan)
+}
+
+// Apply plans a change from s, and unless it is a dry run commits those very
+// plans. Under the locks it only checks that what they rest on still holds.
+func (c *Committer) Apply(ctx context.Context, req Request, s *snapshot.Survey, change Change) ([]*Plan, error) {
+	for attempt := 1; ; attempt++ {
+		plans, err := change.Plan(s)
+		if err != nil || req.DryRun || !slices.ContainsFunc(plans, func(p *Plan) bool { return !p.Empty() }) {
+			return plans, Within(s.Name, err)
+		}
+		if err := c.ready(plans, req.By); err != nil {
+			return nil, Within(s.Name, err)
+		}
+		began := time.Now()
+		held, err := c.Lock(ctx, req.Wait, change.Locks, plans...)
+		if err != nil {
+			return nil, err
+		}
+		req.Wait -= time.Since(began)
+		stale := held.Waited() && attempt < attempts || slices.ContainsFunc(plans, c.isStale)
+		if stale && attempt < attempts {
+			held.Release()
+			if s, err = c.Survey(s.Dir); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		defer held.Release()
+		if stale {
+			if plans, err = c.replan(s, change, plans); err != nil {
+				return nil, err
+			}
+		}
+		return plans, held.commitAll(req.By, change, plans)
+	}
+}
+
+// ready does the slow parts of a commit that need no lock.
+func (c *Committer) ready(plans []*Plan, by string) error {
+	for _, p := range plans {
+		if p.encode(by); len(p.Table.Entries) <= largeTable {
+			continue
+		}
+		// A first sync waits for all that the disk has queued. No engine need wait with it.
+		if err := c.Sync(p.Table.Dir); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Committer) isStale(p *Plan) bool {
+	if !p.Survey.IsCurrent() {
+		return true
+	}
+	if p.history == nil {
+		return false
+	}
+	info, err := c.Store.Stat(p.Table.Path(carbon.HistoryFile))
+	if p.historyInfo == nil {
+		return !store.IsMissing(err)
+	}
+	return err != nil || info.Size() != p.historyInfo.Size() || !info.ModTime().Equal(p.historyInfo.ModTime())
+}
+
+// replan plans under the locks that were taken for old.
+func (c *Committer) replan(s *snapshot.Survey, change Change, old []*Plan) ([]*Plan, error) {
+	s, err := c.Survey(s.Dir)
+	if err != nil {
+		return nil, err
+	}
+	plans, err := change.Plan(s)
+	if err == nil && !slices.EqualFunc(old, plans, func(a, b *Plan) bool { return a.Survey.Site == b.Survey.Site && slices.Equal(a.Locks, b.Locks) }) {
+		return nil, Refuse(snapshot.ErrBusy, "%s: its segments, its indexes or its lock settings have just changed; try again", s.Name)
+	}
+	return plans, Within(s.Name, err)
+}
+
+func (h *Locks) commitAll(by string, change Change, plans []*Plan) error {
+	if change.Then != nil {
+		defer change.Then(h, plans)
+	}
+	for _, p := range plans {
+		if err := h.Commit(by, p); err != nil {
+			return Within(p.Table.Name, err)
+		}
+	}
+	return nil
+}

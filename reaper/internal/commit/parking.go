@@ -1,0 +1,152 @@
+package commit
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"carbonfs/snapshot"
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/journal"
+	"carbonfs/store"
+)
+
+// Unmoved returns the parked segments whose files have yet to move.
+func Unmoved(t *snapshot.Table) []journal.Note {
+	return slices.DeleteFunc(t.Journal.Notes(), func(note journal.Note) bool {
+		return note.Park == nil || note.Park.Moved || t.Entry(note.Key) != nil
+	})
+}
+
+// FinishParking moves the files of a locked table's parked segments aside.
+func (h *Locks) FinishParking(dir string) error {
+	c := h.c
+	t, err := h.Reread(dir)
+	if err != nil || len(Unmoved(t)) == 0 {
+		return err
+	}
+	// Whoever committed may have died before syncing.
+	if err := c.Sync(t.Path(carbon.MetadataDir), t.Path(journal.Dir)); err != nil {
+		return err
+	}
+	w, err := h.open(t)
+	if err != nil {
+		return err
+	}
+	for _, note := range Unmoved(t) {
+		// The folder may be shared with a later compaction, so only the recorded files move.
+		var paths []string
+		for _, name := range note.Park.Paths {
+			ours, err := c.IsRecorded(t, note.Park.Files, name)
+			if err != nil {
+				return err
+			}
+			if ours {
+				paths = append(paths, name)
+			}
+		}
+		if err := w.moveFiles(t.Dir, t.Path(note.ParkedAt()), paths, note.Park.Dirs); err != nil {
+			return err
+		}
+		if err := w.setMoved(note, true); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// IsRecorded reports whether the file at name, if any, is still the one that was recorded.
+func (c *Committer) IsRecorded(t *snapshot.Table, files journal.Files, name string) (bool, error) {
+	version, reusable := files.Versions[name]
+	if t.Needs(name) || !reusable {
+		return !t.Needs(name), nil
+	}
+	info, err := c.Store.Stat(t.Path(name))
+	if store.IsMissing(err) {
+		return false, nil
+	}
+	return err == nil && info.ModTime().UnixMilli() == version, err
+}
+
+func (w *writer) setMoved(note journal.Note, moved bool) error {
+	park := *note.Park
+	park.Moved, note.Park = moved, &park
+	return w.append(journal.Record{Notes: []journal.Note{note}})
+}
+
+// unpark moves a parked segment's files back. Until the commit that follows,
+// the journal says that they are to be parked, so a crash only undoes this.
+func (w *writer) unpark(note journal.Note) error {
+	if note.Park.Moved {
+		if err := w.setMoved(note, false); err != nil {
+			return err
+		}
+	}
+	home := w.t.Path(note.ParkedAt())
+	emptied, err := w.c.Warehouse.Below(home)
+	if err == nil {
+		err = w.moveFiles(home, w.t.Dir, note.Park.Paths, emptied.Dirs)
+	}
+	if err != nil {
+		return err
+	}
+	for _, name := range note.Park.Paths {
+		if _, err := w.c.Store.Stat(w.t.Path(name)); err != nil {
+			return fmt.Errorf("parked segment %s is incomplete: %w", note.ID, err)
+		}
+	}
+	return nil
+}
+
+// moveFiles durably moves those of paths that exist from one root to another,
+// and then removes those of dirs that this has emptied.
+func (w *writer) moveFiles(from, to string, paths, dirs []string) error {
+	folders := map[string]bool{}
+	for _, name := range paths {
+		for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
+			folders[dir] = true
+		}
+	}
+	var touched []string
+	for _, dir := range append([]string{"."}, slices.Sorted(maps.Keys(folders))...) {
+		// A parked folder admits the same readers as the one it stands for.
+		like, err := w.c.Store.Stat(path.Join(from, dir))
+		if store.IsMissing(err) {
+			like, err = w.likeDir, nil
+		}
+		if err == nil {
+			err = store.MkdirAll(w.c.Store, w.t.Dir, path.Join(to, dir), like)
+		}
+		if err != nil {
+			return err
+		}
+		touched = append(touched, path.Join(to, dir), path.Join(from, dir))
+	}
+	var moves errgroup.Group
+	moves.SetLimit(w.c.Parallel)
+	for _, name := range paths {
+		moves.Go(func() error {
+			if err := w.c.Store.Move(path.Join(from, name), path.Join(to, name)); !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+			return nil
+		})
+	}
+	if err := moves.Wait(); err != nil {
+		return err
+	}
+	if err := w.c.Sync(touched...); err != nil {
+		return err
+	}
+	for _, dir := range dirs {
+		if err := w.c.RemoveIfEmpty(path.Join(from, dir)); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,177 @@
+package commit
+
+import (
+	"crypto/rand"
+	"io/fs"
+	"slices"
+	"time"
+
+	"carbonfs/snapshot"
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/journal"
+)
+
+// Step is one thing that a change does. Its JSON keys are a promise to users.
+type Step struct {
+	Table  string `json:"table"`
+	Action string `json:"action"`
+	// Segment is an id, the name of a leak, or empty for the table as a whole.
+	Segment string `json:"segment"`
+	Detail  string `json:"detail,omitempty"`
+	Bytes   int64  `json:"bytes"`
+	// Files are those deleted or moved, relative to the table.
+	Files []string `json:"files,omitempty"`
+	// SQL is what the metastore still needs to be told.
+	SQL []string `json:"sql,omitempty"`
+}
+
+// Plan is one commit to one table: a new tablestatus, and the journal's record of it.
+// Making it writes nothing.
+type Plan struct {
+	// Table is the version that it changes. Survey is what it was decided from, if more than that.
+	Table  *snapshot.Table
+	Survey *snapshot.Survey
+	Now    time.Time
+	Steps  []Step
+	// Stuck says what the plan had to leave out.
+	Stuck []error
+	// Locks are those that it needs besides the change's own.
+	Locks []string
+	// Timed is set if the plan rests on our clock.
+	Timed bool
+	// Tidy asks for the journal to be put in order even if nothing else changes.
+	Tidy bool
+
+	// edits replaces entries, or with nil drops them. added go at the end.
+	edits map[*carbon.Entry]*carbon.Entry
+	added []*carbon.Entry
+	notes []journal.Note
+	noted map[journal.Key]int
+	// history, if not nil, is the new content of the file that was historyInfo.
+	history     []byte
+	historyInfo fs.FileInfo
+	// unpark are parked segments whose files must be back before the commit.
+	unpark []journal.Note
+
+	// encode fills these in, before any lock is taken.
+	record       journal.Record
+	line, status []byte
+}
+
+// NewPlan returns a plan that changes nothing yet.
+func NewPlan(s *snapshot.Survey) *Plan {
+	p := NewLockedPlan(s.Table, s.Now)
+	p.Survey = s
+	return p
+}
+
+// NewLockedPlan is NewPlan for a table that was read under its locks, and is for [Locks.Commit] only.
+func NewLockedPlan(t *snapshot.Table, now time.Time) *Plan {
+	return &Plan{Table: t, Now: now, edits: map[*carbon.Entry]*carbon.Entry{}, noted: map[journal.Key]int{}}
+}
+
+// Replace puts another entry in the place of a stored one.
+func (p *Plan) Replace(stored, with *carbon.Entry) { p.edits[stored] = with }
+
+// Drop takes a stored entry out of tablestatus.
+func (p *Plan) Drop(stored *carbon.Entry) { p.edits[stored] = nil }
+
+// Edits reports whether the plan replaces or drops a stored entry.
+func (p *Plan) Edits(stored *carbon.Entry) bool {
+	_, edited := p.edits[stored]
+	return edited
+}
+
+// Unpark moves a parked segment's files back, appends e as its entry, and clears its note.
+func (p *Plan) Unpark(key journal.Key, e *carbon.Entry) {
+	p.added, p.unpark = append(p.added, e), append(p.unpark, p.Table.Journal.Note(key))
+	p.Put(journal.Note{Key: key})
+}
+
+// Archive gives tablestatus.history new content. old is the file as it was read, or nil.
+func (p *Plan) Archive(history []*carbon.Entry, old fs.FileInfo) {
+	p.history, p.historyInfo = carbon.FormatStatus(history), old
+}
+
+// Notes returns the notes that the plan puts.
+func (p *Plan) Notes() []journal.Note { return p.notes }
+
+// Puts reports whether the plan puts a note with this key.
+func (p *Plan) Puts(key journal.Key) bool {
+	_, noted := p.noted[key]
+	return noted
+}
+
+// Journal returns the journal as the plan would leave it.
+func (p *Plan) Journal() *journal.Journal {
+	return p.Table.Journal.With(journal.Record{Notes: p.notes}, len(p.line))
+}
+
+func (p *Plan) changesStatus() bool { return len(p.edits) > 0 || len(p.added) > 0 }
+
+// Empty reports whether there is nothing to write.
+func (p *Plan) Empty() bool {
+	return !p.changesStatus() && len(p.notes) == 0 && len(p.Steps) == 0 && !p.Tidy
+}
+
+// Note returns the note for a key as the plan would leave it.
+func (p *Plan) Note(key journal.Key) journal.Note {
+	if i, ok := p.noted[key]; ok {
+		return p.notes[i]
+	}
+	return p.Table.Journal.Note(key)
+}
+
+// Put replaces the note with its key. One that has only a key removes it.
+func (p *Plan) Put(note journal.Note) {
+	if i, ok := p.noted[note.Key]; ok {
+		p.notes[i] = note
+		return
+	}
+	p.noted[note.Key], p.notes = len(p.notes), append(p.notes, note)
+}
+
+// Step adds a step, and returns it for filling in.
+func (p *Plan) Step(action, segment, detail string) *Step {
+	p.Steps = append(p.Steps, Step{Table: p.Table.Name, Action: action, Segment: segment, Detail: detail})
+	return &p.Steps[len(p.Steps)-1]
+}
+
+func (p *Plan) encode(by string) {
+	if p.line != nil {
+		return
+	}
+	p.record = journal.Record{Events: p.events(by), Notes: p.notes}
+	if p.changesStatus() {
+		entries := make([]*carbon.Entry, 0, len(p.Table.Entries)+len(p.added))
+		for _, e := range p.Table.Entries {
+			if edited, ok := p.edits[e]; !ok {
+				entries = append(entries, e)
+			} else if edited != nil {
+				entries = append(entries, edited)
+			}
+		}
+		p.status, p.record.Staged = carbon.FormatStatus(append(entries, p.added...)), stagedName()
+	}
+	p.line = p.record.Line()
+}
+
+func stagedName() string { return journal.StagedPrefix + rand.Text() }
+
+// events sums the steps up, one event for each action.
+func (p *Plan) events(by string) []journal.Event {
+	var events []journal.Event
+	for _, step := range p.Steps {
+		i := slices.IndexFunc(events, func(e journal.Event) bool { return e.Action == step.Action })
+		if i < 0 {
+			i, events = len(events), append(events, journal.Event{At: p.Now.UTC(), By: by, Action: step.Action, Detail: step.Detail})
+		}
+		if events[i].Detail != step.Detail {
+			events[i].Detail = ""
+		}
+		if step.Segment != "" {
+			events[i].Segments = append(events[i].Segments, step.Segment)
+		}
+	}
+	return events
+}

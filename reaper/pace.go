@@ -1,0 +1,68 @@
+package reaper
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"carbonfs/snapshot"
+)
+
+// The table and the lease are checked again after this many files or this long.
+const (
+	batchFiles = 512
+	batchTime  = 500 * time.Millisecond
+)
+
+// lookout watches over a deletion that holds no lock.
+type lookout struct {
+	r   *Reaper
+	dir string
+
+	mu      sync.Mutex
+	table   *snapshot.Table
+	checked time.Time
+	files   int
+	err     error
+}
+
+// current returns the table as it was at the start of this batch.
+func (l *lookout) current() (*snapshot.Table, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.files++; l.err != nil || l.files < batchFiles && time.Since(l.checked) < batchTime {
+		return l.table, l.err
+	}
+	if l.err = l.r.checkLease(); l.err == nil {
+		l.table, l.err = l.r.w.Peek(l.table)
+	}
+	if l.err == nil {
+		l.err = l.table.Flaw()
+	}
+	l.files, l.checked = 0, time.Now()
+	return l.table, l.err
+}
+
+// eraseEach calls remove for every name, within the bounds on rate and parallelism.
+func (r *Reaper) eraseEach(ctx context.Context, names []string, workers int, remove func(name string) error) error {
+	errs := make([]error, len(names))
+	snapshot.Each(len(names), workers, func(i int) {
+		if errs[i] = ctx.Err(); errs[i] == nil && r.pace != nil {
+			errs[i] = r.pace.Wait(ctx)
+		}
+		if errs[i] == nil {
+			r.slots <- struct{}{}
+			errs[i] = remove(names[i])
+			<-r.slots
+			r.progress(0, 1)
+		}
+	})
+	return cmp.Or(errs...)
+}
+
+func (r *Reaper) progress(planned, done int) {
+	if r.cfg.Progress != nil {
+		r.cfg.Progress(planned, done)
+	}
+}

@@ -1,0 +1,86 @@
+package reaper
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"carbonfs/snapshot"
+	"carbonfs/snapshot/journal"
+)
+
+// On a full disk, this many claims are written at a time.
+const claimsWhenFull = 32
+
+// Reap makes one pass over a table: it finishes what was committed before,
+// claims what is due, deletes it and archives it. It returns what it did, and
+// all that it could not.
+func (r *Reaper) Reap(ctx context.Context, req Request, dir string) ([]Step, error) {
+	return r.pass(ctx, req, dir, claiming{action: ActionReap, wanted: r.due})
+}
+
+// pass makes rounds until one leaves nothing more to do.
+func (r *Reaper) pass(ctx context.Context, req Request, dir string, c claiming) ([]Step, error) {
+	var steps []Step
+	for round := 1; ; round++ {
+		did, again, err := r.round(ctx, req, dir, c)
+		steps = append(steps, did...)
+		if isFull(err) && c.limit == 0 && !req.DryRun {
+			r.spendReserve()
+			c.limit = claimsWhenFull
+			continue
+		}
+		// Leaks that are gone may let their entries be archived.
+		if again && (round == 1 || c.limit > 0) && (err == nil || c.limit > 0) {
+			continue
+		}
+		if len(steps) > 0 && !req.DryRun {
+			r.keepReserve(dir)
+		}
+		return steps, err
+	}
+}
+
+// round claims, deletes and archives once. A step that fails does not stop the
+// next, which may have the work of an earlier pass to finish. again is set if
+// the round may have made more work possible.
+func (r *Reaper) round(ctx context.Context, req Request, dir string, c claiming) (steps []Step, again bool, err error) {
+	s, settleErr := r.prepare(ctx, req, dir, c)
+	if s == nil {
+		return nil, false, settleErr
+	}
+
+	claimed, claimErr := r.claim(ctx, req, s, c)
+	if claimed == nil {
+		return nil, false, claimErr
+	}
+	if req.DryRun {
+		return claimed.preview(), false, errors.Join(settleErr, claimErr)
+	}
+
+	erased, steps, eraseErr := r.eraseClaimed(ctx, req, claimed)
+
+	archived, archiveErr := r.archive(ctx, req, claimed, erased)
+
+	again = len(erased) > 0 && archiveErr == nil && (c.limit > 0 || slices.ContainsFunc(erased, func(note journal.Note) bool { return note.Kind == journal.Leak }))
+	return slices.Concat(claimed.steps, steps, archived), again, errors.Join(settleErr, claimErr, eraseErr, archiveErr)
+}
+
+// prepare surveys a table, after finishing any change of its rows that is half
+// done. It returns no survey if the table must not be changed.
+func (r *Reaper) prepare(ctx context.Context, req Request, dir string, c claiming) (*snapshot.Survey, error) {
+	s, err := r.commits.Survey(dir)
+	switch {
+	case err != nil && s != nil && !s.Damaged && c.action == ActionReap && !slices.ContainsFunc(s.Items, func(it *snapshot.Item) bool { return it.Due(s.Now) }):
+		return nil, nil // It is read-only, and there is nothing that we would do.
+	case err != nil:
+		return nil, err
+	case req.DryRun || !isHalfDone(s):
+		return s, nil
+	}
+	unsettled := r.settleFamily(ctx, req, s)
+	if s, err = r.commits.Survey(dir); err != nil {
+		return nil, err
+	}
+	return s, unsettled
+}

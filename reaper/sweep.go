@@ -1,0 +1,98 @@
+package reaper
+
+import (
+	"errors"
+	"hash/fnv"
+	"path"
+	"slices"
+	"strings"
+
+	"carbonfs/reaper/internal/loop"
+	"carbonfs/snapshot"
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/journal"
+	"carbonfs/store"
+)
+
+// A sweep looks into one in this many known tables, for another table inside it.
+const lookInsideEvery = 10
+
+// Sweep costs a quiet table one call.
+func (w work) Sweep(known map[loop.Target]bool) (map[loop.Target]loop.Version, map[string]error) {
+	targets, failing := w.discover(known)
+	w.mu.Lock()
+	watcher := w.watcher
+	w.mu.Unlock()
+	versions := make([]loop.Version, len(targets))
+	snapshot.Each(len(targets), w.r.cfg.Parallel, func(i int) {
+		// This folder changes whenever the target does.
+		t, trigger := targets[i], path.Join(targets[i].Dir, journal.DeletedDir)
+		if t.IsTable {
+			trigger = path.Join(t.Dir, carbon.MetadataDir)
+		}
+		if info, err := w.r.st.Stat(trigger); err == nil { // Otherwise a pass finds out why.
+			versions[i] = loop.Version{Inode: store.Sys(info).Ino, Modified: info.ModTime().UnixNano()}
+		}
+		if watcher != nil && (!t.IsTable || !known[t]) {
+			// The sweep covers what cannot be watched.
+			if _ = watcher.Add(trigger); !t.IsTable {
+				_ = watcher.Add(t.Dir)
+			}
+		}
+	})
+	found := make(map[loop.Target]loop.Version, len(targets))
+	for i, t := range targets {
+		found[t] = versions[i]
+	}
+	return found, failing
+}
+
+func (l *Loop) discover(known map[loop.Target]bool) (targets []loop.Target, failing map[string]error) {
+	l.sweeps++
+	holdsTables := map[string]bool{}
+	for t := range known {
+		for dir := path.Dir(t.Dir); !holdsTables[dir]; dir = path.Dir(dir) {
+			holdsTables[dir] = true
+		}
+	}
+	skip := func(dir string) bool {
+		turn := fnv.New32a()
+		_, _ = turn.Write([]byte(dir)) // A hash takes everything.
+		return known[loop.Target{Dir: dir, IsTable: true}] && !holdsTables[dir] && (turn.Sum32()+l.sweeps)%lookInsideEvery != 0
+	}
+	before, failing := l.schedule.Status().Unsearched, map[string]error{}
+	for _, dir := range l.dirs {
+		inventory := l.r.w.Discover(dir, skip)
+		if !slices.Contains(inventory.Tables, dir) {
+			inventory.Folders = append(inventory.Folders, dir)
+		}
+		for _, dir := range inventory.Folders {
+			targets = append(targets, loop.Target{Dir: dir})
+		}
+		for _, dir := range inventory.Tables {
+			targets = append(targets, loop.Target{Dir: dir, IsTable: true})
+		}
+		name, err := l.r.w.Name(dir), errors.Join(inventory.Errors...)
+		if err == nil {
+			continue
+		}
+		if failing[name] = err; before[name] == nil || before[name].Error() != err.Error() {
+			l.r.cfg.Log.Error("some folders cannot be searched", "error", err)
+		}
+	}
+	return targets, failing
+}
+
+// notice takes the watcher's word that a folder's entries changed.
+func (l *Loop) notice(dir string) {
+	table, isMetadata := strings.CutSuffix(dir, "/"+carbon.MetadataDir)
+	folder, isDeleted := strings.CutSuffix(dir, "/"+journal.DeletedDir)
+	switch {
+	case isMetadata:
+		l.schedule.Touch(table)
+	case isDeleted:
+		l.schedule.Touch(folder)
+	default:
+		l.schedule.Touch("")
+	}
+}

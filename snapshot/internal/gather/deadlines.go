@@ -1,0 +1,46 @@
+package gather
+
+import (
+	"slices"
+
+	"carbonfs/snapshot/internal/rules"
+)
+
+// setDeadlines gathers in two steps, since the first deadlines say which verdicts and open files matter.
+func (s *Survey) setDeadlines(items []*Item) {
+	timing := rules.Timing{Now: s.Now, Settings: s.Settings, NotBefore: s.w.notBefore(s.Settings), TableHold: s.Trash.TableHold(), Stage: s.stage}
+	if s.purpose == ForDisplay && s.StatusInfo != nil {
+		timing.Written = s.StatusInfo.ModTime()
+	}
+	if s.parent != nil {
+		timing.Parent = &rules.Parent{Name: s.parent.Name, Trash: s.parent.Trash, Paused: s.parent.Settings.Paused, Following: map[*Item]bool{}}
+		for _, it := range items {
+			timing.Parent.Following[it] = s.Journal.Note(it.Key).Follows != nil
+		}
+	}
+	timing.Settings.Keep = 0
+	rules.Deadlines(items, timing)
+	if timing.Open = s.openItems(items); s.Settings.Keep > 0 && s.Frozen == nil {
+		timing.Settings.Keep, timing.Recallable = s.Settings.Keep, s.newestVerdicts(items)
+	}
+	if len(timing.Open) > 0 || timing.Settings.Keep > 0 {
+		rules.Deadlines(items, timing)
+	}
+}
+
+// newestVerdicts judges the newest items, until --keep has as many as it spares.
+func (s *Survey) newestVerdicts(items []*Item) map[*Item]rules.Outcome {
+	outcomes, recallable := map[*Item]rules.Outcome{}, 0
+	for _, retired := range rules.RetiredTogether(items) {
+		verdicts := s.Verdicts(retired)
+		for i, it := range retired {
+			outcomes[it] = verdicts[i].Outcome
+		}
+		if slices.ContainsFunc(verdicts, func(v rules.Verdict) bool { return v.Outcome == rules.Yes }) {
+			if recallable++; recallable == s.Settings.Keep {
+				break
+			}
+		}
+	}
+	return outcomes
+}

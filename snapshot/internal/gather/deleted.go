@@ -1,0 +1,168 @@
+package gather
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"carbonfs/snapshot/internal/rules"
+	"carbonfs/snapshot/journal"
+	"carbonfs/store"
+)
+
+// ClaimedSuffix ends the name of a deleted table's folder once it is past recall.
+const ClaimedSuffix = ".claimed"
+
+// DeletedTable is a whole table in the trash of the folder that held it.
+type DeletedTable struct {
+	// Folder held the table. Home is its folder in journal.DeletedDir.
+	Folder, Home string
+	// Dir is the table's own folder now. It is empty unless the table is in the trash.
+	Dir string
+	// Name is its name in the trash.
+	Name string
+	// Manifest is nil if it is missing, or if Flaw is set.
+	Manifest *journal.Manifest
+	Claimed  bool
+	// Flaw says why it must be left as it is.
+	Flaw error
+
+	Settings rules.Settings
+	// Deadline, Hold and Waiting repeat those of its item.
+	Deadline time.Time
+	Hold     *journal.Hold
+	Waiting  bool
+
+	item Item
+}
+
+// ItemOf returns the countdown of a deleted table.
+func ItemOf(d *DeletedTable) *Item { return &d.item }
+
+// Due reports whether the reaper may claim the table.
+func (d *DeletedTable) Due(now time.Time) bool {
+	return d.Dir != "" && d.Flaw == nil && d.item.Due(now)
+}
+
+// Endless reports whether a hold without end covers the table.
+func (d *DeletedTable) Endless() bool { return d.item.Endless() }
+
+// Deleted returns all that a folder has of deleted tables, newest first,
+// including those that are half deleted, half recalled or half reaped.
+func (w *Warehouse) Deleted(folder string, purpose Purpose) ([]*DeletedTable, error) {
+	infos, err := w.Store.List(path.Join(folder, journal.DeletedDir))
+	if err != nil && !store.IsMissing(err) {
+		return nil, fmt.Errorf("%s: %w", w.Name(folder), err)
+	}
+	var all []*DeletedTable
+	for _, info := range infos {
+		if !info.IsDir() {
+			continue
+		}
+		d := &DeletedTable{Folder: folder, Home: path.Join(folder, journal.DeletedDir, info.Name())}
+		if d.Claimed = strings.HasSuffix(d.Home, ClaimedSuffix); !d.Claimed {
+			if err := w.readDeleted(d, purpose); err != nil {
+				d.Flaw = fmt.Errorf("%s: %w", w.Name(d.Home), err)
+			}
+		}
+		all = append(all, d)
+	}
+	slices.SortFunc(all, func(a, b *DeletedTable) int { return strings.Compare(b.Home, a.Home) })
+	names := map[string]*Item{}
+	for _, d := range all {
+		if d.Dir != "" {
+			d.Name = rules.EntryName(d.Manifest.Table, &d.item, names)
+			names[d.Name] = &d.item
+		}
+	}
+	return all, nil
+}
+
+func (w *Warehouse) readDeleted(d *DeletedTable, purpose Purpose) error {
+	tables := path.Join(d.Home, journal.TablesDir)
+	data, _, err := w.Store.ReadFile(path.Join(d.Home, journal.ManifestFile), journal.MaxPolicyBytes)
+	if store.IsMissing(err) {
+		infos, err := w.Store.List(tables)
+		if len(infos) > 0 {
+			return errors.New("it holds tables but no manifest; move them out by hand, or restore the manifest")
+		}
+		if store.IsMissing(err) {
+			return nil
+		}
+		return err
+	}
+	if err != nil {
+		return err
+	}
+	if d.Manifest, err = journal.ParseManifest(data); err != nil {
+		return fmt.Errorf("%w; restore it, or move the tables out by hand", &rules.Damage{File: journal.ManifestFile, Err: err})
+	}
+	dir := path.Join(tables, d.Manifest.Table)
+	if _, err := w.Store.Stat(dir); store.IsMissing(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	d.Dir = dir
+	d.Settings, err = w.Settings(dir, purpose)
+	d.item = *rules.NewDeletedTable(d.Manifest)
+	rules.Deadlines([]*Item{&d.item}, rules.Timing{
+		Now: w.Now(), Settings: d.Settings, NotBefore: w.notBefore(d.Settings), Open: map[*Item]bool{&d.item: len(w.openFiles(dir)) > 0},
+	})
+	d.Deadline, d.Hold, d.Waiting = d.item.Deadline, d.item.Hold, d.item.Waiting && !w.Now().Before(d.item.Deadline)
+	return err
+}
+
+// IsNamed reports whether the table is in the trash under this name, with or without its deadline.
+func (d *DeletedTable) IsNamed(name string) bool {
+	return d.Dir != "" && (d.Name == name || d.Manifest.Table == name)
+}
+
+// Below returns every file and folder in dir, which is absolute.
+func (w *Warehouse) Below(dir string) (journal.Files, error) {
+	files, err := (&Table{w: w, Dir: dir}).FilesBelow(".")
+	if err != nil {
+		return journal.Files{}, err
+	}
+	all := journal.Files{Dirs: files.Dirs, Bytes: files.Bytes()}
+	for _, file := range files.List {
+		all.Paths = append(all.Paths, file.Path)
+	}
+	return all, nil
+}
+
+// DeletedSize returns the bytes of a deleted table and its indexes.
+func (w *Warehouse) DeletedSize(d *DeletedTable) int64 {
+	size, _ := reuse(w, d.Home, time.Hour, func() (int64, error) {
+		files, err := w.Below(path.Join(d.Home, journal.TablesDir)) // A size that is unknown shows as none.
+		return files.Bytes, err
+	})
+	return size
+}
+
+// StrayIndexes returns the index tables that have yet to follow a deleted table into the trash.
+func (w *Warehouse) StrayIndexes(d *DeletedTable) []string {
+	var names []string
+	for _, index := range d.Manifest.Indexes {
+		if _, err := w.Store.Stat(path.Join(d.Home, journal.TablesDir, index.Name)); err == nil {
+			continue
+		}
+		// One that cannot be read is not known to be ours, and stays where it is.
+		if schema, _ := w.schema(path.Join(d.Folder, index.Name)); schema != nil && schema.TableID == index.TableID {
+			names = append(names, index.Name)
+		}
+	}
+	return names
+}
+
+// CheckAlone refuses to move or delete a table's folder that has another table in it, at any depth.
+func (w *Warehouse) CheckAlone(dir string) error {
+	files, err := w.Below(dir)
+	if err != nil {
+		return fmt.Errorf("it may have another table inside it: %w", err)
+	}
+	return rules.CheckAlone(files.Paths)
+}

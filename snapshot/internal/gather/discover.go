@@ -1,0 +1,135 @@
+package gather
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/journal"
+	"carbonfs/store"
+)
+
+// IsTable reports whether a folder is a table, readable or not.
+func (w *Warehouse) IsTable(dir string) (bool, error) {
+	if _, err := w.Store.Stat(path.Join(dir, carbon.SchemaFile)); err == nil {
+		return true, nil
+	}
+	infos, err := w.Store.List(path.Join(dir, carbon.MetadataDir))
+	switch {
+	case store.IsMissing(err):
+		return false, nil
+	case errors.Is(err, syscall.ELOOP), errors.Is(err, fs.ErrPermission):
+		_, err := w.Store.Stat(path.Join(dir, carbon.MetadataDir))
+		return err == nil, nil
+	}
+	return slices.ContainsFunc(infos, marksTable), err
+}
+
+// Inventory is what lies at and below a folder.
+type Inventory struct {
+	Tables []string
+	// Folders are those that hold tables, or may hold deleted ones.
+	Folders []string
+	// Errors are for folders that could not be searched.
+	Errors []error
+}
+
+// Discover finds the tables at and below dir, outside hidden folders, and in other tables too.
+// It does not look again at or into those for which known, if not nil, is true.
+func (w *Warehouse) Discover(dir string, known func(dir string) bool) Inventory {
+	var found Inventory
+	for level := []visit{{dir: dir}}; len(level) > 0; {
+		Each(len(level), ParallelReads, func(i int) {
+			if level[i].table = known != nil && known(level[i].dir); !level[i].table {
+				w.visit(&level[i])
+			}
+		})
+		var next []visit
+		for _, v := range level {
+			switch {
+			case v.err != nil:
+				found.Errors = append(found.Errors, fmt.Errorf("%s: cannot look for tables: %w; check your access to it", w.Name(v.dir), v.err))
+			case v.table:
+				found.Tables = append(found.Tables, v.dir)
+				if v.dir != dir {
+					found.Folders = append(found.Folders, path.Dir(v.dir))
+				}
+			case v.ours:
+				found.Folders = append(found.Folders, v.dir)
+			}
+			next = append(next, v.children...)
+		}
+		level = next
+	}
+	slices.Sort(found.Tables)
+	slices.Sort(found.Folders)
+	found.Folders = slices.Compact(found.Folders)
+	return found
+}
+
+type visit struct {
+	dir string
+	// inTable is set below a table's own folder.
+	inTable, table, ours bool
+	children             []visit
+	err                  error
+}
+
+func (w *Warehouse) visit(v *visit) {
+	infos, err := w.Store.List(v.dir)
+	if store.IsMissing(err) {
+		return
+	}
+	if v.err = err; slices.ContainsFunc(infos, func(info fs.FileInfo) bool { return info.Name() == carbon.MetadataDir }) {
+		v.table, v.err = w.IsTable(v.dir)
+	}
+	inTable := v.inTable || v.table
+	for _, info := range infos {
+		v.ours = v.ours || info.Name() == journal.Dir
+		if v.err == nil && maySearch(info) && (!inTable || MayHoldTable(info.Name())) {
+			v.children = append(v.children, visit{dir: path.Join(v.dir, info.Name()), inTable: inTable})
+		}
+	}
+}
+
+// MayHoldTable is false of the folders in a table that are the engine's own.
+func MayHoldTable(name string) bool {
+	return !carbon.IsPartition(name) && !carbon.IsID(name) && carbon.ParseName(name).Kind == carbon.Unknown &&
+		!slices.Contains([]string{carbon.MetadataDir, path.Dir(carbon.FactDir), carbon.LockDir, "_temporary"}, name)
+}
+
+func maySearch(info fs.FileInfo) bool {
+	return info.IsDir() && !strings.HasPrefix(info.Name(), ".") && info.Name() != "lost+found"
+}
+
+// HoldsTables reports whether a folder with these entries has a table or a deleted table in it.
+func (w *Warehouse) HoldsTables(dir string, infos []fs.FileInfo) bool {
+	return slices.ContainsFunc(infos, func(info fs.FileInfo) bool {
+		if info.Name() == journal.Dir {
+			_, err := w.Store.Stat(path.Join(dir, journal.DeletedDir))
+			return err == nil
+		}
+		if !maySearch(info) {
+			return false
+		}
+		table, _ := w.IsTable(path.Join(dir, info.Name())) // What cannot be read is not known to be one.
+		return table
+	})
+}
+
+// HasTrash reports whether any trash at or below dir has entries.
+func (w *Warehouse) HasTrash(dir string) bool {
+	found := w.Discover(dir, w.tables.Contains)
+	return slices.ContainsFunc(found.Tables, func(dir string) bool {
+		t, err := w.Fresh(dir)
+		return err == nil && (t.meta.HasRetired || (t.meta.HasLoading || len(t.meta.Parked) > 0 || w.Orphans) && len(w.Survey(t, ForDisplay).Trash.Items) > 0)
+	}) || slices.ContainsFunc(found.Folders, func(folder string) bool {
+		deleted, _ := w.Deleted(folder, ForDisplay) // Its countdown reports that.
+		return slices.ContainsFunc(deleted, func(d *DeletedTable) bool { return d.Dir != "" })
+	})
+}

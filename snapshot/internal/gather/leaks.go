@@ -1,0 +1,296 @@
+package gather
+
+import (
+	"maps"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/internal/rules"
+	"carbonfs/snapshot/journal"
+)
+
+// Leftovers are the files that no live segment and no entry of the trash has.
+type Leftovers struct {
+	// Leaks are garbage by the engine's own metadata; Orphans have no record at all.
+	Leaks, Orphans []*Item
+	// Dropped are files of dropped or overwritten partitions of live segments.
+	Dropped Files
+	// Spent are invisible entries whose files are all gone.
+	Spent []*carbon.Entry
+}
+
+// Leftovers returns the garbage that the engine leaves for ever, with the leaks' countdowns.
+func (s *Survey) Leftovers() (*Leftovers, error) {
+	return s.timed.get(func() (*Leftovers, error) {
+		left, err := s.scan()
+		if err == nil {
+			s.setDeadlines(left.Leaks)
+		}
+		return left, err
+	})
+}
+
+// scanning is one search for leftovers.
+type scanning struct {
+	*Survey
+	found Leftovers
+	// busy are the files of claims that are under way.
+	busy map[string]bool
+	// strays are the files, by segment id, of ids that tablestatus lacks.
+	strays map[string]*Files
+}
+
+func (s *Survey) scan() (*Leftovers, error) {
+	return s.leftovers.get(func() (*Leftovers, error) {
+		sc := &scanning{Survey: s, busy: maps.Clone(s.meta.Unmoved), strays: map[string]*Files{}}
+		if s.StatusInfo == nil || s.Unreadable != nil {
+			return &sc.found, nil
+		}
+		for _, note := range s.Journal.Notes() {
+			if note.Claim != nil {
+				for _, name := range note.Claim.Paths {
+					sc.busy[name] = true
+				}
+			}
+		}
+		for _, step := range []func() error{
+			sc.invisibleEntries, sc.segmentFiles, sc.updateFiles, sc.segmentFolders, sc.partitions,
+			sc.failedAttempts, sc.indexFolders, sc.segmentLocks, sc.engineTrash, sc.sortStrays,
+		} {
+			if err := step(); err != nil {
+				return nil, err
+			}
+		}
+		return &sc.found, nil
+	})
+}
+
+// keep remembers the files of an item that the search has found.
+func (sc *scanning) keep(it *Item, files *Files) *Item {
+	_, _ = sc.files.get(it.Key, func() (*Files, error) { return files, nil })
+	return it
+}
+
+// leak makes an item of the files that are in no claim. It returns nil if there are none.
+func (sc *scanning) leak(name, reason string, files *Files, since int64, retention time.Duration) *Item {
+	if files.List = slices.DeleteFunc(files.List, func(f File) bool { return sc.busy[f.Path] }); len(files.List) == 0 {
+		return nil
+	}
+	it := sc.keep(sc.meta.NewLeak(name, reason, files, since, retention), files)
+	sc.found.Leaks = append(sc.found.Leaks, it)
+	return it
+}
+
+func (sc *scanning) leakFile(file File, reason string) {
+	sc.leak(file.Path, reason, &Files{List: []File{file}}, 0, 0)
+}
+
+func (sc *scanning) invisibleEntries() error {
+	for _, e := range sc.Entries {
+		if !e.Invisible || !e.Status.Retired() && !e.Status.Loading() || !carbon.IsID(e.ID) || sc.Journal.Note(journal.KeyOf(e)).Claim != nil {
+			continue
+		}
+		files, err := sc.filesOf(e)
+		if err != nil {
+			return err
+		}
+		if len(files.List) == 0 {
+			sc.found.Spent = append(sc.found.Spent, e)
+		} else if it := sc.leak(carbon.SegmentName(e.ID), "files of a cleaned segment", files, 0, 0); it != nil {
+			if e.Status.Loading() {
+				it.Lock = carbon.SegmentLock(e.ID)
+			} else if sc.meta.LiveAncestor(e.ID) != nil {
+				it.Lock = carbon.CompactionLock
+			}
+		}
+	}
+	return nil
+}
+
+func (sc *scanning) segmentFiles() error {
+	in, err := sc.listing(carbon.SegmentsDir)
+	if err != nil {
+		return err
+	}
+	for _, file := range in.files {
+		switch e := sc.meta.ByID(file.Name.ID); {
+		case file.Name.ID == "" || sc.meta.SegmentFiles[file.Name.Base]:
+		case e == nil:
+			if err := sc.stray(file.Name.ID, file, true); err != nil {
+				return err
+			}
+		case e.Status.Live() && file.Name.Kind == carbon.SegmentFile && file.Name.Stamp < carbon.ParseName(e.SegmentFile).Stamp:
+			// One with a later time may be about to be committed.
+			if _, ok := in.byName[e.SegmentFile]; ok {
+				sc.leakFile(file, "superseded .segment file")
+			}
+		}
+	}
+	return nil
+}
+
+// updateFiles finds old versions of tableupdatestatus, and the deltas that only they name.
+func (sc *scanning) updateFiles() error {
+	deletions, err := sc.Deletions()
+	if err != nil || deletions.BySegment == nil {
+		return err
+	}
+	in, err := sc.listing(carbon.MetadataDir)
+	if err != nil {
+		return err
+	}
+	for _, file := range in.files {
+		if stamp := carbon.UpdateFileStamp(file.Info.Name()); stamp != 0 && stamp < carbon.UpdateFileStamp(sc.meta.UpdateFile()) && !file.Info.IsDir() {
+			sc.leakFile(file, "superseded tableupdatestatus")
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(deletions.BySegment)) {
+		if e := sc.meta.ByID(id); e != nil && e.Status.Live() && e.Path == "" && carbon.IsID(id) {
+			if err := sc.deltas(e, deletions.BySegment[id]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (sc *scanning) deltas(e *carbon.Entry, rows []carbon.Deletion) error {
+	segments, err := sc.listing(carbon.SegmentsDir)
+	if err != nil {
+		return err
+	}
+	places, err := sc.places(e, segments)
+	if err != nil {
+		return err
+	}
+	if places == nil {
+		places = []place{folderOf(e)}
+	}
+	for _, p := range places {
+		if p.dir[0] == '/' {
+			continue
+		}
+		in, err := sc.listing(p.dir)
+		if err != nil {
+			return err
+		}
+		for _, row := range rows {
+			if slices.ContainsFunc(row.Stamps, func(stamp int64) bool { return in.byName[carbon.DeltaName(row.Block, stamp)].Info == nil }) {
+				continue // The old deltas are all that is left.
+			}
+			for _, file := range in.byBlock[row.Block] {
+				if sc.Supersedes(file.Name) {
+					sc.leakFile(file, "superseded delete delta")
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// failedAttempts finds what a compaction left that failed and was run again: files with
+// the merged segment's id and an earlier time, which its .segment file does not lead to.
+func (sc *scanning) failedAttempts() error {
+	merged := slices.DeleteFunc(slices.Clone(sc.Entries), func(e *carbon.Entry) bool {
+		return !e.Status.Live() || !carbon.IsID(e.ID) || !carbon.IsMergedID(e.ID) || e.SegmentFile == "" || sc.w.parsed.Contains(sc.entryKey("tidy", e))
+	})
+	for i, fact := range readAll(merged, sc.failedAttempt) {
+		files, err := fact.Get()
+		if err != nil && !rules.IsDamage(err) {
+			return err
+		}
+		if err == nil {
+			sc.leak(carbon.SegmentName(merged[i].ID), "files of a compaction that failed and was run again", files, 0, 0)
+		}
+	}
+	return nil
+}
+
+func (sc *scanning) failedAttempt(e *carbon.Entry) (*Files, error) {
+	segments, err := sc.listing(carbon.SegmentsDir)
+	if err != nil {
+		return nil, err
+	}
+	places, err := sc.places(e, segments)
+	files := &Files{}
+	for _, p := range places {
+		if path.IsAbs(p.dir) || p.Dropped {
+			continue
+		}
+		in, err := sc.listing(p.dir)
+		if err != nil {
+			return nil, err
+		}
+		for _, file := range in.byID[e.ID] {
+			if file.Name.Stamp == 0 || file.Name.Stamp >= e.Start || file.Info.IsDir() {
+				continue
+			}
+			if o, err := sc.OwnersOf(p.dir); err != nil {
+				return nil, err
+			} else if !o.Live[rules.OwnerKey(file.Name)] {
+				files.List = append(files.List, file)
+			}
+		}
+	}
+	if err != nil || len(files.List) == 0 {
+		if err == nil && places != nil {
+			sc.w.parsed.Add(sc.entryKey("tidy", e), true)
+		}
+		return files, err
+	}
+	// They are the only copy if the second attempt has lost files.
+	c, err := sc.Contents(rules.Segment{Entry: e})
+	if err != nil {
+		return nil, err
+	}
+	return files, c.Flaw
+}
+
+func (sc *scanning) segmentLocks() error {
+	in, err := sc.lockFiles()
+	if in == nil {
+		return err
+	}
+	for _, file := range in.files {
+		info := file.Info
+		name, isLock := strings.CutSuffix(info.Name(), ".lock")
+		id, isSegment := carbon.SegmentID(name)
+		if e := sc.meta.ByID(id); !isLock || !isSegment || info.IsDir() || e != nil && (!e.Invisible || e.Status.Live()) {
+			continue
+		}
+		// A young one is not garbage yet, and every reaped segment leaves one.
+		if sc.Now.Sub(info.ModTime()) < rules.LockRetention {
+			continue
+		}
+		if it := sc.leak(Join(carbon.LockDir, info.Name()), "lock file of a gone segment", &Files{List: []File{file}}, info.ModTime().UnixMilli(), rules.LockRetention); it != nil {
+			it.Lock = info.Name()
+		}
+	}
+	return err
+}
+
+func (sc *scanning) engineTrash() error {
+	infos, err := sc.list(carbon.TrashDir)
+	for _, info := range infos {
+		stamp, err := strconv.ParseInt(info.Name(), 10, 64)
+		if err != nil || stamp <= 0 || !info.IsDir() {
+			continue
+		}
+		dir := Join(carbon.TrashDir, info.Name())
+		files, err := sc.FilesBelow(dir)
+		if err != nil {
+			return err
+		}
+		files.List = slices.DeleteFunc(files.List, func(f File) bool { return f.Name.Kind == carbon.Unknown || sc.isAdded(f.Path) })
+		// A name in seconds, or a folder that someone made, must not look older than it is.
+		if stamp < carbon.Earliest {
+			stamp = 0
+		}
+		sc.leak(dir, "the engine's own trash", files, stamp, max(rules.EngineTrashRetention, sc.w.EngineTrash))
+	}
+	return err
+}

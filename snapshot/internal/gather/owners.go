@@ -1,0 +1,176 @@
+package gather
+
+import (
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"time"
+
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/internal/rules"
+	"carbonfs/snapshot/journal"
+	"carbonfs/store"
+)
+
+// use is a segment's use of a place.
+type use struct {
+	place
+	entry *carbon.Entry
+	// live is set if engines read it. If not, left is when they stopped planning to.
+	live bool
+	left time.Time
+}
+
+// layout says which folders the live and the just retired segments use.
+type layout struct {
+	uses map[string][]use
+	// live and left sum up the uses at and below each folder.
+	live map[string]bool
+	left map[string]time.Time
+}
+
+func (t *Table) readLayout() (*layout, error) {
+	return t.layout.get(func() (*layout, error) {
+		segments, err := t.segmentListing()
+		if err != nil {
+			return nil, err
+		}
+		uses, errs := make([][]use, len(t.Entries)), make([]error, len(t.Entries))
+		Each(len(t.Entries), ParallelReads, func(i int) { uses[i], errs[i] = t.usesOf(t.Entries[i], segments) })
+		l := &layout{map[string][]use{}, map[string]bool{}, map[string]time.Time{}}
+		for i := range uses {
+			if errs[i] != nil {
+				return nil, errs[i]
+			}
+			for _, u := range uses[i] {
+				l.add(u)
+			}
+		}
+		return l, nil
+	})
+}
+
+func (l *layout) add(u use) {
+	l.uses[u.dir] = append(l.uses[u.dir], u)
+	for dir := u.dir; dir != "." && dir != "/" && !l.live[dir]; dir = path.Dir(dir) {
+		if u.live {
+			l.live[dir] = true
+		} else if u.left.After(l.left[dir]) {
+			l.left[dir] = u.left
+		}
+	}
+}
+
+func (t *Table) usesOf(e *carbon.Entry, segments *listing) ([]use, error) {
+	left, live := t.left[journal.KeyOf(e)], rules.IsShown(e)
+	if !live && left.IsZero() {
+		return nil, nil
+	}
+	places, err := t.places(e, segments)
+	switch {
+	case err != nil && !live:
+		return nil, nil // Only reader grace is lost.
+	case err != nil:
+		return nil, fmt.Errorf("live segment %s: %w; restore that file", e.ID, err)
+	case places == nil && live && e.SegmentFile != "" && e.Path == "":
+		if _, err := t.w.Store.Stat(t.Path(carbon.SegmentDir(e.ID))); store.IsMissing(err) {
+			return nil, fmt.Errorf("live segment %s: %w; restore that file", e.ID, rules.Missing(Join(carbon.SegmentsDir, e.SegmentFile)))
+		}
+	}
+	uses := make([]use, 0, len(places))
+	for _, p := range places {
+		u := use{p, e, live && !p.Dropped, left}
+		if live && p.Dropped {
+			u.left = segments.byName[e.SegmentFile].Info.ModTime()
+		}
+		uses = append(uses, u)
+	}
+	return uses, nil
+}
+
+// PartlyOverwrittenBy returns a live segment that has lost a partition in which e has files, or "".
+func (t *Table) PartlyOverwrittenBy(e *carbon.Entry) (string, error) {
+	l, err := t.readLayout()
+	if err != nil {
+		return "", err
+	}
+	for _, dir := range slices.Sorted(maps.Keys(l.uses)) {
+		uses := l.uses[dir]
+		i := slices.IndexFunc(uses, func(u use) bool { return u.Dropped && rules.IsShown(u.entry) && u.entry != e })
+		if i >= 0 && slices.ContainsFunc(uses, func(u use) bool { return u.entry == e && u.live }) {
+			return uses[i].entry.ID, nil
+		}
+	}
+	return "", nil
+}
+
+// Partition reports whether a live segment has files at or below a folder, and if not, when the last one left.
+func (t *Table) Partition(dir string) (live bool, left time.Time, err error) {
+	l, err := t.readLayout()
+	if err != nil {
+		return false, left, err
+	}
+	return l.live[dir], l.left[dir], nil
+}
+
+// OwnersOf says who needs the files of a folder. Its maps are nil if no segment uses that folder.
+func (t *Table) OwnersOf(dir string) (*rules.Owners, error) {
+	l, err := t.readLayout()
+	if err != nil {
+		return nil, err
+	}
+	if len(l.uses[dir]) == 0 {
+		return &rules.Owners{}, nil
+	}
+	return t.owners.get(dir, func() (*rules.Owners, error) {
+		in, err := t.readListing(dir)
+		if err != nil {
+			return nil, err
+		}
+		uses := l.uses[dir]
+		found, errs := make([]indexed, len(uses)), make([]error, len(uses))
+		Each(len(uses), ParallelReads, func(i int) { found[i], errs[i] = t.readIndexes(uses[i].place, in) })
+		o := &rules.Owners{Live: map[string]bool{}, Left: map[string]time.Time{}}
+		for i, u := range uses {
+			if errs[i] != nil {
+				return nil, errs[i]
+			}
+			addOwner(o, u, found[i], in)
+		}
+		return o, nil
+	})
+}
+
+func addOwner(o *rules.Owners, u use, h indexed, in *listing) {
+	own := func(name string) {
+		for _, key := range []string{name, carbon.ParseName(name).Block} {
+			if key == "" {
+				continue
+			}
+			if u.live {
+				o.Live[key] = true
+			} else {
+				o.Left[key] = u.left
+			}
+		}
+	}
+	for _, name := range h.indexes {
+		own(name)
+	}
+	for name := range h.files {
+		own(name)
+	}
+	if h.flaw == nil {
+		return
+	}
+	if u.live {
+		o.Flaw = fmt.Errorf("live segment %s: %w", u.entry.ID, h.flaw)
+		o.FlawInLoad = o.FlawInLoad || !carbon.IsMergedID(u.entry.ID)
+	}
+	for _, file := range in.byID[u.entry.ID] {
+		if file.Name.Stamp == u.entry.Start {
+			own(file.Name.Base)
+		}
+	}
+}

@@ -1,0 +1,60 @@
+package gather
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"time"
+
+	"carbonfs/snapshot/internal/rules"
+	"carbonfs/snapshot/journal"
+	"carbonfs/store"
+)
+
+// Settings reads the policy files at and above dir. Files above the store count
+// too, so that all see the same deadlines. After an error, the settings are
+// those of the files that could be read.
+func (w *Warehouse) Settings(dir string, purpose Purpose) (rules.Settings, error) {
+	var files []rules.PolicyFile
+	var failed error
+	for last := ""; dir != last; last, dir = dir, path.Dir(dir) {
+		name := path.Join(dir, journal.PolicyPath)
+		policy, err := reuse(w, name, purpose.maxAge(), func() (journal.Policy, error) { return w.readPolicy(name) })
+		if err != nil && failed == nil {
+			failed = fmt.Errorf("the policy %s cannot be used: %w; correct or remove it", name, err)
+		}
+		files = append(files, rules.PolicyFile{Name: name, Policy: policy})
+	}
+	slices.Reverse(files)
+	return rules.NewSettings(w.Engine, files, w.Flags, w.QueryTime), failed
+}
+
+func (w *Warehouse) readPolicy(name string) (journal.Policy, error) {
+	data, _, err := w.Store.ReadFile(name, journal.MaxPolicyBytes)
+	if store.IsMissing(err) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return journal.ParsePolicy(data)
+}
+
+// CheckShort refuses to delete by a retention under an hour that nobody asked for.
+func (w *Warehouse) CheckShort(s rules.Settings, key string) error {
+	if w.AllowShortRetention {
+		return nil
+	}
+	return rules.CheckShort(s, key)
+}
+
+// notBefore is the end of the start-up delay.
+func (w *Warehouse) notBefore(s rules.Settings) time.Time {
+	switch {
+	case !w.LongRunning:
+		return time.Time{}
+	case w.StartupDelay != nil:
+		return w.started.Add(*w.StartupDelay)
+	}
+	return w.started.Add(min(s.Retention, time.Hour))
+}

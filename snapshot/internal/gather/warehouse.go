@@ -1,0 +1,90 @@
+package gather
+
+import (
+	"errors"
+	"hash/maphash"
+	"sync"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"carbonfs/snapshot/journal"
+	"carbonfs/store"
+)
+
+const (
+	cachedTables = 20_000
+	// cachedEntries bounds the tablestatus entries of all cached tables together.
+	cachedEntries = 100_000
+	cachedFiles   = 100_000
+	// A file changed this recently could change again without its times showing it.
+	racyWindow = time.Second
+	// ParallelReads hides the latency of a remote store.
+	ParallelReads = 8
+)
+
+// ErrNotTable is the error for a folder that is not, or is no longer, a table.
+var ErrNotTable = errors.New("not a CarbonData table")
+
+// Options are one process's settings. Policy files have the rest.
+type Options struct {
+	Now func() time.Time
+	// Flags can lengthen what policy files set.
+	Flags journal.Policy
+	// Engine has the lock settings from carbon.properties, and EngineFlaw says
+	// why they make the whole store read-only.
+	Engine     journal.Policy
+	EngineFlaw error
+	// EngineTrash, if longer than a week, is how long the engines keep their own trash.
+	EngineTrash time.Duration
+	// QueryTime is the engines' max.query.execution.time, if they set it. No retention is shorter.
+	QueryTime time.Duration
+
+	AllowShortRetention bool
+	// AllowLocations are the folders outside a table in which its files may be deleted.
+	AllowLocations []string
+	// Orphans puts files that no metadata accounts for into the trash.
+	Orphans bool
+
+	// LongRunning holds every deadline back until StartupDelay after New.
+	// A nil delay means the table's retention, up to an hour.
+	LongRunning  bool
+	StartupDelay *time.Duration
+	// ReaderGrace is how long the paths of a segment retired after New keep opening.
+	ReaderGrace time.Duration
+}
+
+// Warehouse reads the tables of one store, and caches them. Tables are named by
+// their folders' absolute paths. It is safe for concurrent use.
+type Warehouse struct {
+	Store store.Store
+	Locks *store.Locks
+	Options
+
+	started time.Time
+	seed    maphash.Seed
+	// loading keeps an older read of a table from replacing a newer one.
+	loading [256]sync.Mutex
+	// parsed holds what was made of files, by their identity.
+	parsed *lru.Cache[fileVersion, any]
+	// brief holds look-ups that displays may reuse for a moment.
+	brief *lru.Cache[string, briefly]
+
+	mu      sync.Mutex
+	tables  *lru.Cache[string, cached]
+	weight  int
+	reading map[string]map[string]int
+}
+
+// New returns a Warehouse that has read nothing yet.
+func New(st store.Store, locks *store.Locks, opts Options) *Warehouse {
+	w := &Warehouse{Store: st, Locks: locks, Options: opts, started: opts.Now(), seed: maphash.MakeSeed(), reading: map[string]map[string]int{}}
+	// These fail only for a size below one.
+	w.tables, _ = lru.NewWithEvict(cachedTables, func(_ string, c cached) { w.weight -= len(c.table.Entries) })
+	w.parsed, _ = lru.New[fileVersion, any](cachedFiles)
+	w.brief, _ = lru.New[string, briefly](cachedTables)
+	return w
+}
+
+// Sum hashes a value, alike for as long as the Warehouse lasts.
+func Sum[T comparable](t *Table, value T) uint64 { return maphash.Comparable(t.w.seed, value) }

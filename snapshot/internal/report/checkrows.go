@@ -1,0 +1,76 @@
+package report
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/internal/gather"
+	"carbonfs/snapshot/internal/rules"
+)
+
+// checkLive finds the live segments that have lost files.
+func checkLive(s *gather.Survey) []Finding {
+	findings := make([]Finding, len(s.Entries))
+	gather.Each(len(findings), gather.ParallelReads, func(i int) {
+		e := s.Entries[i]
+		if !e.Status.Live() || !carbon.IsID(e.ID) {
+			return
+		}
+		c, err := s.Contents(rules.Segment{Entry: e})
+		if err == nil {
+			err = c.Flaw
+		}
+		if err != nil {
+			findings[i] = Finding{Kind: "missing-files", Damage: true, Segment: e.ID, Detail: fmt.Sprintf("live segment %s: %v", e.ID, err), Remedy: remedyFor(s, e, c, err)}
+		}
+	})
+	return slices.DeleteFunc(findings, func(f Finding) bool { return !f.Damage })
+}
+
+func remedyFor(s *gather.Survey, e *carbon.Entry, c *rules.Contents, err error) string {
+	if !rules.IsDamage(err) {
+		return "check that the store can be read"
+	}
+	if c.NoSegmentFile {
+		if text, ok := s.RebuiltSegmentFile(e); ok {
+			return "its data files are all there, so write that file again, with this one line: " + text
+		}
+	}
+	if sources := s.Trash.Sources(e.ID); len(sources) > 0 {
+		return "restore the file from a backup, or undo its compaction by recalling segment " + sources[0].Key.ID
+	}
+	return "restore the file from a backup, or delete the segment and load its rows again"
+}
+
+// checkLosses finds what the reaper keeps because it may be the only copy of some rows.
+func checkLosses(s *gather.Survey) (findings []Finding) {
+	seen := map[string]bool{}
+	for _, err := range s.Losses(s.Trash.Items) {
+		if err == nil || seen[err.Error()] || errors.Is(err, rules.ErrBusy) {
+			continue
+		}
+		seen[err.Error()] = true
+		if loss, ok := errors.AsType[*rules.Loss](err); ok {
+			detail := strings.TrimSuffix(err.Error(), "; "+loss.Remedy)
+			findings = append(findings, Finding{Kind: "only-copy", Damage: true, Segment: loss.Segment, Detail: detail, Remedy: loss.Remedy})
+		} else {
+			findings = append(findings, Finding{Kind: "damaged", Damage: true, Detail: err.Error(), Remedy: "until that can be read, the trash that depends on it is kept"})
+		}
+	}
+	return findings
+}
+
+// checkHeld finds the held segments that an engine has deleted all the same.
+func checkHeld(s *gather.Survey) (findings []Finding) {
+	held := slices.DeleteFunc(slices.Clone(s.Trash.Items), func(it *rules.Item) bool { return it.Hold == nil })
+	for _, it := range slices.Concat(goneWhileHeld(s), s.LostData(held, true)) {
+		findings = append(findings, Finding{
+			Kind: stateGone, Damage: true, Segment: it.Key.ID, Detail: "an engine, or someone by hand, deleted segment " + it.Key.ID + " while it was held",
+			Remedy: "restore its files from a backup if you need them; `carbonfs release` ends this alarm",
+		})
+	}
+	return findings
+}

@@ -1,0 +1,66 @@
+package report
+
+import (
+	"path"
+
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/internal/gather"
+	"carbonfs/snapshot/journal"
+)
+
+// Countdown is the trash of some tables, and what keeps any of them from being changed.
+type Countdown struct {
+	Rows []Row
+	// Notes are about read-only tables, and Problems about damage.
+	Notes, Problems []error
+}
+
+// StoreCountdown reads the trash of all that was found. It skips the tables whose
+// tablestatus, and the folders whose deleted tables, allowed (if not nil) denies.
+func StoreCountdown(w *gather.Warehouse, found gather.Inventory, allowed func(name string) bool) Countdown {
+	parts := make([]Countdown, len(found.Tables))
+	gather.Each(len(parts), gather.ParallelReads, func(i int) {
+		if allowed != nil && !allowed(path.Join(found.Tables[i], carbon.StatusFile)) {
+			return
+		}
+		if t, err := w.Fresh(found.Tables[i]); err == nil { // Otherwise it was just dropped.
+			parts[i] = TableCountdown(w.Survey(t, gather.ForDisplay))
+		}
+	})
+	all := Countdown{Rows: []Row{}}
+	if allowed == nil {
+		all.Problems = found.Errors
+	}
+	for _, part := range parts {
+		all.Rows, all.Notes, all.Problems = append(all.Rows, part.Rows...), append(all.Notes, part.Notes...), append(all.Problems, part.Problems...)
+	}
+	for _, folder := range found.Folders {
+		if allowed != nil && !allowed(path.Join(folder, journal.DeletedDir)) {
+			continue
+		}
+		deleted, err := w.Deleted(folder, gather.ForDisplay)
+		if err != nil {
+			all.Problems = append(all.Problems, err)
+		}
+		for _, d := range deleted {
+			if d.Flaw != nil {
+				all.Problems = append(all.Problems, d.Flaw)
+			}
+			if d.Dir != "" {
+				all.Rows = append(all.Rows, deletedRow(w, d))
+			}
+		}
+	}
+	return all
+}
+
+// TableCountdown returns the trash of one table.
+func TableCountdown(s *gather.Survey) Countdown {
+	c := Countdown{Rows: rowsOf(s)}
+	if s.Damaged {
+		c.Problems = []error{s.Frozen}
+	} else if s.Frozen != nil {
+		c.Notes = []error{s.Frozen}
+	}
+	return c
+}

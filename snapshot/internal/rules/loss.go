@@ -1,0 +1,279 @@
+package rules
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/journal"
+)
+
+// Loss is the reason for keeping an item that may be the only copy of some rows.
+type Loss struct {
+	// Segment is the one at fault, which may be another than the item.
+	Segment        string
+	Detail, Remedy string
+}
+
+func (l *Loss) Error() string { return l.Detail + "; " + l.Remedy }
+
+// Unwrap makes it a No.
+func (l *Loss) Unwrap() error { return &refusal{ErrUnsafe, No, l.Detail} }
+
+// Losses says for each item, due or not, why it may be the only copy of some rows.
+// An error that is no Loss says that this is unknown.
+func (t *Trash) Losses(items []*Item, f *Facts) []error {
+	j, losses := t.judge(f), make([]error, len(items))
+	for i, it := range items {
+		losses[i] = j.loss(it)
+	}
+	return losses
+}
+
+// DeletionNeeds says what Losses must know about these items. Deletable also needs their Files and Owners.
+func (t *Trash) DeletionNeeds(items []*Item, history Fact[[]*carbon.Entry]) (needs Needs) {
+	j, seen := t.judge(&Facts{History: history}), map[string]bool{}
+	for _, it := range items {
+		switch it.Kind {
+		case Emptied:
+			needs.Counted = append(needs.Counted, SegmentOf(it))
+		case Parked:
+			needs.Late = append(needs.Late, it)
+		case Compacted:
+			for id := it.Entry.MergedInto; id != "" && !seen[id]; {
+				seen[id] = true
+				merged, err := j.mergedEntry(id)
+				if needs.History = needs.History || err != nil; merged == nil || merged.MergedInto == "" && !IsShown(merged) {
+					break
+				}
+				if !isPastRecall(t.byID[id]) {
+					needs.Counted = append(needs.Counted, Segment{Entry: merged})
+					for _, source := range t.sources[id] {
+						needs.Counted = append(needs.Counted, SegmentOf(source))
+					}
+				}
+				id = merged.MergedInto
+			}
+		}
+	}
+	return needs
+}
+
+func (j *judge) loss(it *Item) error {
+	if err := j.facts.Twins[it.Key]; err != nil {
+		return err
+	}
+	switch it.Kind {
+	case Compacted:
+		p := j.prove(it.Entry.MergedInto, 0)
+		if why := j.Journal.Note(it.Key).Unproven; p.err == nil && !p.retired && why != "" {
+			return &Loss{it.Entry.MergedInto, why, "copy its files out of the trash, or purge it by name"}
+		}
+		return p.err
+	case Emptied:
+		left, err := j.rowsLeft(it)
+		if left > 0 {
+			return &Loss{it.Key.ID, fmt.Sprintf("a DELETE retired segment %s, which still has %s that no statement deleted", it.Key.ID, rowsText(left)), "recall it, or purge it by name"}
+		}
+		return err
+	case Parked:
+		return j.lateWrite(it)
+	}
+	return nil
+}
+
+// rowsLeft counts the rows of an emptied segment that were never deleted.
+// openLooKeng retires a segment once any one of its files is empty.
+func (j *judge) rowsLeft(it *Item) (int64, error) {
+	if it.Kind != Emptied {
+		return 0, nil
+	}
+	deletions, err := j.facts.Deletions.Get()
+	if err != nil || len(deletions.BySegment[it.Key.ID]) == 0 {
+		return 0, err // Otherwise it is the twin in an index, or lost its partitions.
+	}
+	c, err := j.contents(it.Entry)
+	switch {
+	case err != nil:
+		return 0, err
+	case c.has(isUncounted):
+		return 0, &Loss{it.Key.ID, fmt.Sprintf("the rows of segment %s cannot be counted, since %v", it.Key.ID, c.Flaw), "restore that file, or purge the segment by name"}
+	case c.DataLost:
+		return 0, nil
+	}
+	return max(0, c.Rows()), nil
+}
+
+// lateWrite finds a statement that was reading a segment when a recall parked
+// it, and has changed it since. The sources still have the old rows.
+func (j *judge) lateWrite(it *Item) error {
+	deletions, err := j.facts.Deletions.Get()
+	if err != nil {
+		return err
+	}
+	const doubled = ", so rows that it changed may now be read twice, or read though deleted"
+	if lateDeletions(it, deletions) > 0 {
+		return &Loss{it.Key.ID, "a MERGE or another statement changed segment " + it.Key.ID + " after it was parked" + doubled,
+			"recall " + it.Key.ID + ", which redoes its compaction and lets the change take effect"}
+	}
+	delta, err := j.facts.LateDeltas[it.Key].Get()
+	if delta != "" {
+		return &Loss{it.Key.ID, "a MERGE or another statement wrote " + delta + " after segment " + it.Key.ID + " was parked" + doubled,
+			"if it has committed, delete the segment that it loaded and run it again; then purge " + it.Key.ID + " by name"}
+	}
+	return err
+}
+
+// lateDeletions counts the rows of tableupdatestatus that are about a parked segment's own files.
+func lateDeletions(it *Item, deletions Deletions) (count int) {
+	for _, row := range deletions.BySegment[it.Key.ID] {
+		if carbon.ParseName(path.Base(row.File)).Stamp == it.Key.Start {
+			count++
+		}
+	}
+	return count
+}
+
+// proof is the result of showing that a merged segment, or what it was merged into in its turn, has its sources' rows.
+type proof struct {
+	err error
+	// retired is set if a statement has since retired all those rows.
+	retired bool
+	// dropped has the partitions that were dropped or overwritten since, at any level.
+	dropped map[string]bool
+}
+
+func (j *judge) prove(id string, depth int) *proof {
+	if p := j.proofs[id]; p != nil {
+		return p
+	}
+	j.proofs[id] = &proof{err: &Loss{id, errTooDeep.Error(), "correct " + carbon.StatusFile}}
+	if depth <= maxLineage {
+		j.proofs[id] = j.proveLevel(id, depth)
+	}
+	return j.proofs[id]
+}
+
+// mergedEntry looks for a merged id in tablestatus, and then in the history.
+func (j *judge) mergedEntry(id string) (*carbon.Entry, error) {
+	if e := j.byID[id]; e != nil {
+		return e, nil
+	}
+	history, err := j.facts.History.Get()
+	for i := len(history) - 1; i >= 0; i-- {
+		if history[i].ID == id && !history[i].Status.Live() {
+			return history[i], nil
+		}
+	}
+	return nil, err
+}
+
+func (j *judge) proveLevel(id string, depth int) *proof {
+	p := &proof{}
+	switch merged, err := j.mergedEntry(id); {
+	case err != nil:
+		p.err = err
+	case merged == nil && slices.ContainsFunc(j.Parked, func(note journal.Note) bool { return note.ID == id && note.Follows != nil }):
+		p.err = Busy("a change to its parent table is half done; run `carbonfs reap`")
+	case merged == nil, merged.Status.Loading():
+		p.err = &Loss{id, "segment " + id + " has no finished entry, so its sources may be the only copy of their rows", "restore that entry, or purge them by name"}
+	case IsShown(merged):
+		p.err = j.compare(merged, p)
+	case merged.MergedInto == "":
+		p.retired = true
+	default:
+		if *p = *j.prove(merged.MergedInto, depth+1); p.err == nil && !p.retired && !isPastRecall(j.byID[id]) {
+			p.err = j.compare(merged, p)
+		}
+	}
+	return p
+}
+
+const recallSources = "recall one of its sources, which undoes the compaction; or purge them by name, and lose those rows"
+
+// compare fails unless a live merged segment is whole, and a merged segment has as many rows as its sources.
+func (j *judge) compare(merged *carbon.Entry, p *proof) error {
+	c, err := j.facts.Contents[journal.KeyOf(merged)].Get()
+	switch {
+	case IsDamage(err):
+		return lostFiles(merged, err, "restore that file")
+	case err != nil:
+		return err
+	case IsShown(merged) && c.NoSegmentFile:
+		return lostFiles(merged, c.Flaw, "`carbonfs check` says how to repair that")
+	case IsShown(merged) && c.Flaw != nil:
+		return lostFiles(merged, c.Flaw, "restore that file, or "+recallSources)
+	case c.has(isRemote):
+		return lostFiles(merged, errors.New("some files are on another file system, where carbonfs cannot check them"), "purge them by name")
+	case j.facts.Schema != nil && j.facts.Schema.IsIndex:
+		return nil // An index has one row for each value and block, and a compaction makes fewer blocks.
+	}
+	var written int64
+	for _, f := range c.Folders {
+		if f.Dropped {
+			p.dropped = with(p.dropped, f.Dir)
+		} else if !p.dropped[f.Dir] {
+			written += f.Written
+		}
+	}
+	rows, unindexed, err := j.sourceRows(merged.ID, p.dropped)
+	switch {
+	case err == nil && rows == written && unindexed != nil:
+		return unindexed // The merged segment has no room for the rows of a source that has lost its index.
+	case err != nil || rows <= written:
+		return err
+	case c.has(lacksIndex):
+		return lostFiles(merged, c.Flaw, "restore that file, or purge them by name")
+	}
+	return &Loss{merged.ID, fmt.Sprintf("the compaction into %s lost rows: it has %d, and its sources have %d, of which they are the only copy", merged.ID, written, rows), recallSources}
+}
+
+func lostFiles(merged *carbon.Entry, flaw error, remedy string) error {
+	return &Loss{merged.ID, fmt.Sprintf("the sources of segment %s may be the only copy of its rows, since %v", merged.ID, flaw), remedy}
+}
+
+// sourceRows counts the rows that deleting the sources of a merged id would take, outside the dropped partitions.
+// unindexed is set if one has data files and has lost their index, so that there are more.
+func (j *judge) sourceRows(id string, dropped map[string]bool) (rows int64, unindexed, err error) {
+	for _, it := range j.sources[id] {
+		c, err := j.facts.Contents[it.Key].Get()
+		switch {
+		case err != nil && !IsDamage(err):
+			return 0, nil, err
+		case it.Entry.Path != "" && (err != nil || c.Flaw != nil):
+			continue // An added segment's files are their owner's, and are never deleted.
+		case err != nil:
+			return 0, nil, uncounted(id, it, err)
+		}
+		for _, f := range c.Folders {
+			switch {
+			// A compaction moves a custom location into the table, so a dropped one has another name.
+			case dropped[f.Dir] || len(dropped) > 0 && isOutside(f):
+			case f.Uncounted && !errors.Is(c.Flaw, ErrMissing):
+				return 0, nil, uncounted(id, it, c.Flaw)
+			case f.Uncounted:
+				rows, unindexed = rows+f.Rows, uncounted(id, it, c.Flaw)
+			default:
+				rows += f.Rows
+			}
+		}
+	}
+	return rows, unindexed, nil
+}
+
+func uncounted(id string, source *Item, flaw error) error {
+	return &Loss{source.Key.ID, fmt.Sprintf("the rows of segment %s cannot be compared with those of %s, since %v", source.Key.ID, id, flaw), "restore that file, or purge the sources by name"}
+}
+
+// with returns a set that also has key, and leaves the old one as it is.
+func with(set map[string]bool, key string) map[string]bool {
+	if set[key] {
+		return set
+	}
+	grown := map[string]bool{key: true}
+	maps.Copy(grown, set)
+	return grown
+}

@@ -1,0 +1,70 @@
+package rules
+
+import (
+	"fmt"
+	"path"
+
+	"carbonfs/snapshot/carbon"
+)
+
+// LostStatus is the damage of a table whose tablestatus was lost, and which an engine then started again.
+type LostStatus struct {
+	// File is one of a finished load that no entry records.
+	File string
+}
+
+func (l *LostStatus) Error() string {
+	return fmt.Sprintf("%s seems to have been lost and started again, since %s is of a finished load that no entry records; "+
+		"nothing is deleted until you restore it, or move the files of such loads out of the table", carbon.StatusFile, l.File)
+}
+
+// Unrecorded returns those .segment files that are of a load which tablestatus
+// cannot have forgotten by itself: its id is above the highest entry's, or a
+// later load has used that id again. A load writes that file last.
+func (m *Metadata) Unrecorded(files []File, isIndex bool) (found []File) {
+	var highest int64
+	for _, e := range m.Entries {
+		highest = max(highest, carbon.LoadNumber(e.ID))
+	}
+	for _, file := range files {
+		e := m.byID[file.Name.ID]
+		switch {
+		case file.Name.ID == "" || file.Name.Kind != carbon.SegmentFile || path.Base(file.Path) != file.Name.Base || m.SegmentFiles[file.Name.Base] || m.Unmoved[file.Path]:
+		case isIndex: // It is built segment by segment, in any order, and again after a failure.
+		case e == nil && carbon.LoadNumber(file.Name.ID) > highest:
+			found = append(found, file)
+		case e == nil || e.Path != "" || carbon.IsMergedID(e.ID) || file.Name.Base == e.SegmentFile:
+		// An added segment's file has a counter in place of the time.
+		case carbon.Earliest < file.Name.Stamp && file.Name.Stamp < min(e.Start, carbon.ParseName(e.SegmentFile).Stamp),
+			e.SegmentFile == "" && carbon.Earliest < file.Name.Stamp && file.Name.Stamp < e.Start:
+			found = append(found, file)
+		}
+	}
+	return found
+}
+
+// CheckRecorded fails unless the history explains all that Unrecorded found.
+func CheckRecorded(unrecorded []File, history []*carbon.Entry) error {
+	byID := map[string][]*carbon.Entry{}
+	for _, e := range history {
+		byID[e.ID] = append(byID[e.ID], e)
+	}
+next:
+	for _, file := range unrecorded {
+		for _, e := range byID[file.Name.ID] {
+			if WrittenBy(e, file) {
+				continue next
+			}
+		}
+		return &LostStatus{file.Path}
+	}
+	return nil
+}
+
+// WrittenBy reports whether a file with an entry's id is of that entry, and not
+// of an earlier or a later segment with the same id. Only merged ids come again.
+func WrittenBy(e *carbon.Entry, f File) bool {
+	stamp := f.Name.Stamp
+	return stamp == 0 || f.Name.Base == e.SegmentFile ||
+		stamp >= e.Start && (!carbon.IsMergedID(e.ID) || stamp <= max(e.Start, e.End, e.ChangedAt, e.RetiredAt))
+}

@@ -1,0 +1,84 @@
+package rules
+
+import (
+	"fmt"
+	"maps"
+	"strconv"
+	"time"
+
+	"carbonfs/snapshot/journal"
+)
+
+// MinRetention is the engines' default limit on a query's time. Less must be asked for.
+const MinRetention = time.Hour
+
+// Where a setting comes from, if not from a policy file.
+const (
+	FromDefault = "default"
+	fromFlag    = "flag"
+	fromEngine  = "carbon.properties"
+)
+
+// Settings are those in force for a table or folder.
+type Settings struct {
+	Retention, TableRetention time.Duration
+	Keep                      int
+	Shield, Paused            bool
+
+	// Values has them all as text, and From says where each comes from.
+	Values journal.Policy
+	From   map[string]string
+}
+
+// PolicyFile is a policy and the name of its file.
+type PolicyFile struct {
+	Name   string
+	Policy journal.Policy
+}
+
+// NewSettings combines the defaults, the engines' lock settings and the policy
+// files, the nearest last. The flags, and the engines' limit on a query's time,
+// can only lengthen the result.
+func NewSettings(engine journal.Policy, files []PolicyFile, flags journal.Policy, queryTime time.Duration) Settings {
+	s := Settings{From: map[string]string{}, Values: journal.Policy{}}
+	defaults := journal.Policy{journal.Retention: "60m", journal.TableRetention: "7d", journal.Keep: "0", journal.Shield: "false", journal.Paused: "false"}
+	for _, file := range append([]PolicyFile{{FromDefault, defaults}, {fromEngine, engine}}, files...) {
+		maps.Copy(s.Values, file.Policy)
+		for key := range file.Policy {
+			s.From[key] = file.Name
+		}
+	}
+	for key, value := range flags {
+		if s.From[key] == FromDefault || extent(value) > extent(s.Values[key]) {
+			s.Values[key], s.From[key] = value, fromFlag
+		}
+	}
+	for _, key := range []string{journal.Retention, journal.TableRetention} {
+		if int64(queryTime) > extent(s.Values[key]) {
+			s.Values[key], s.From[key] = journal.FormatDuration(queryTime), fromEngine
+		}
+	}
+	s.Retention, s.TableRetention = time.Duration(extent(s.Values[journal.Retention])), time.Duration(extent(s.Values[journal.TableRetention]))
+	s.Keep, s.Shield, s.Paused = int(extent(s.Values[journal.Keep])), extent(s.Values[journal.Shield]) > 0, extent(s.Values[journal.Paused]) > 0
+	return s
+}
+
+// extent orders the checked values of one key by how much they keep.
+func extent(value string) int64 {
+	if n, err := strconv.ParseInt(value, 10, 64); err == nil {
+		return n
+	}
+	if value == "true" {
+		return 1
+	}
+	d, _ := journal.ParseDuration(value) // All that is left is "false", which keeps nothing.
+	return int64(d)
+}
+
+// CheckShort refuses to delete by a retention under an hour.
+func CheckShort(s Settings, key string) error {
+	if time.Duration(extent(s.Values[key])) >= MinRetention {
+		return nil
+	}
+	return fmt.Errorf("%s sets %s=%s, and under 60m a running query can lose its files; lengthen it, or pass --allow-short-retention", s.From[key], key, s.Values[key])
+}

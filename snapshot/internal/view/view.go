@@ -1,0 +1,190 @@
+// Package view says what the mount shows of a table: its live segments, as
+// they would be with the trash emptied.
+package view
+
+import (
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/internal/gather"
+	"carbonfs/snapshot/internal/rules"
+	"carbonfs/store"
+)
+
+// TrashName is the name of the trash in the mount.
+const TrashName = ".trash"
+
+// Older engines merge a segment's indexes just after they commit it.
+const settleTime = 5 * time.Second
+
+// View shows the entries that are live in a Table.
+type View struct{ *gather.Table }
+
+// Node is a file or folder of a table, as the mount shows it.
+type Node struct {
+	Name string
+	// Path is where it really is.
+	Path string
+	Info fs.FileInfo
+	// Text, if not nil, is shown in place of the file's content.
+	Text []byte
+	// Settled is set if it stays as it is for as long as its Stamp does.
+	Settled bool
+	// Growing is set if an engine may be appending to it.
+	Growing bool
+	// Stamp is Table.Stamp of a settled node.
+	Stamp uint64
+	// Inner is set on the folder of another table that lies inside this one.
+	Inner bool
+}
+
+// List returns what the mount lists in a folder, which is relative to the table.
+func (t View) List(dir string) ([]Node, error) {
+	if t.Unreadable != nil {
+		return nil, t.Unreadable
+	}
+	infos, err := t.Warehouse().Store.List(t.Path(dir))
+	if store.IsMissing(err) {
+		if parked, ok := t.findParked(dir); ok {
+			return t.listParked(parked.Path)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	nodes := make([]Node, 0, len(infos)+2)
+	for _, info := range infos {
+		s, err := t.visibility(dir, info.Name(), info.IsDir())
+		if err != nil {
+			return nil, t.Errorf("%w", err)
+		}
+		if s >= shown && (dir != carbon.MetadataDir || !t.isGenerated(info.Name())) {
+			nodes = append(nodes, t.node(dir, info, s))
+		}
+	}
+	if dir != carbon.MetadataDir {
+		return nodes, nil
+	}
+	names := []string{t.StatusName(), path.Base(carbon.HistoryFile)}
+	if t.StatusName() != "tablestatus" && slices.ContainsFunc(infos, func(i fs.FileInfo) bool { return i.Name() == "tablestatus" }) {
+		names = append(names, "tablestatus")
+	}
+	for _, name := range names {
+		if t.isGenerated(name) {
+			nodes = append(nodes, t.generated(name))
+		}
+	}
+	return nodes, nil
+}
+
+// Find returns what the mount has at a path, which is relative to the table.
+func (t View) Find(name string) (Node, error) {
+	dir, base := path.Dir(name), path.Base(name)
+	switch {
+	case t.Unreadable != nil:
+		return Node{}, t.Unreadable
+	case dir == carbon.MetadataDir && t.isGenerated(base):
+		return t.generated(base), nil
+	}
+	info, err := t.Warehouse().Store.Stat(t.Path(name))
+	if err == nil {
+		s, err := t.visibility(dir, info.Name(), info.IsDir())
+		if err != nil {
+			return Node{}, t.Errorf("%w", err)
+		}
+		if s > hidden {
+			return t.node(dir, info, s), nil
+		}
+	} else if !store.IsMissing(err) {
+		return Node{}, err
+	}
+	if node, ok := t.findParked(name); ok {
+		return node, nil
+	}
+	return Node{}, syscall.ENOENT
+}
+
+func (t View) node(dir string, info fs.FileInfo, s visibility) Node {
+	name := gather.Join(dir, info.Name())
+	n := Node{Name: info.Name(), Path: t.Path(name), Info: info, Settled: s == settled}
+	if id, ok := segmentFolderID(name); ok && t.Meta().ByID(id) != nil {
+		e := t.Meta().ByID(id)
+		n.Growing = e.Status == carbon.Streaming
+		n.Settled = n.Settled && !n.Growing && (!info.IsDir() || t.Warehouse().Now().Sub(time.UnixMilli(e.End)).Abs() > settleTime)
+	}
+	if top, _, _ := strings.Cut(name, "/"); info.IsDir() && gather.MayHoldTable(top) && gather.MayHoldTable(n.Name) {
+		n.Inner, _ = t.Warehouse().IsTable(n.Path) // What cannot be read is not known to be one.
+	}
+	if n.Settled {
+		n.Stamp = t.Stamp(name, info.IsDir())
+	}
+	return n
+}
+
+// findParked lets a query finish that was reading a segment when a recall parked it.
+func (t View) findParked(name string) (Node, bool) {
+	for _, note := range t.Meta().Parked {
+		if !t.InGrace(note.Key) || !slices.ContainsFunc(note.Park.Paths, func(file string) bool { _, ok := store.Within(name, file); return ok }) {
+			continue
+		}
+		// The file may move between our two looks.
+		for _, at := range []string{t.Path(name), t.Path(gather.Join(note.ParkedAt(), name))} {
+			if info, err := t.Warehouse().Store.Stat(at); err == nil {
+				return Node{Name: path.Base(name), Path: at, Info: info}, true
+			}
+		}
+	}
+	return Node{}, false
+}
+
+func (t View) listParked(dir string) ([]Node, error) {
+	infos, err := t.Warehouse().Store.List(dir)
+	nodes := make([]Node, len(infos))
+	for i, info := range infos {
+		nodes[i] = Node{Name: info.Name(), Path: path.Join(dir, info.Name()), Info: info}
+	}
+	return nodes, err
+}
+
+// Stamp changes when a folder's listing may have changed, or a file may have left the view.
+func (t View) Stamp(name string, isDir bool) uint64 {
+	id, ok := segmentFolderID(name)
+	file := carbon.ParseName(path.Base(name))
+	if !ok && !isDir {
+		id = file.ID
+	}
+	e := t.Meta().ByID(id)
+	if !rules.IsShown(e) || len(t.Meta().Unmoved) > 0 {
+		return t.Version
+	}
+	type source struct {
+		status               carbon.Status
+		start                int64
+		segmentFile, updates string
+	}
+	from := source{e.Status, e.Start, e.SegmentFile, ""}
+	if isDir || file.Kind == carbon.Delta {
+		from.updates = t.Meta().UpdateFile()
+	}
+	return gather.Sum(t.Table, from)
+}
+
+// ShowsFolder reports whether a folder, if it exists, is still listed.
+func (t View) ShowsFolder(name string) bool {
+	if t.Unreadable != nil {
+		return false
+	}
+	s, err := t.visibility(path.Dir(name), path.Base(name), true)
+	return err == nil && s >= shown
+}
+
+// LiveSegmentAt returns the id of the live segment whose folder is at name.
+func (t View) LiveSegmentAt(name string) (string, bool) {
+	id, ok := segmentFolderID(name)
+	return id, ok && name == carbon.SegmentDir(id) && rules.IsShown(t.Meta().ByID(id))
+}
