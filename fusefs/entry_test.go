@@ -26,8 +26,8 @@ func TestALargeEntryIsReadWholeAndFollowsItsFiles(t *testing.T) {
 	}
 
 	rel := names[0][len(entry):]
-	must(t, errors.Join(os.WriteFile(m.real("next"), []byte("repaired"), 0o644), os.Rename(m.real("next"), m.real(t0+rel))))
-	wantContent(t, m.open(t0+"/.trash/Segment_0"+rel), []byte("repaired"))
+	must(t, errors.Join(os.WriteFile(m.real("next"), storetest.Noise(700), 0o644), os.Rename(m.real("next"), m.real(t0+rel))))
+	wantContent(t, m.open(t0+"/.trash/Segment_0"+rel), storetest.Noise(700))
 
 	must(t, os.Rename(entry, m.at(t0+"/Segment_0")))
 	m.awaitListing(t0+"/.trash", ".countdown")

@@ -20,6 +20,7 @@ func (r *Reaper) Hold(ctx context.Context, req Request, dir string, keys []journ
 			return nil, err
 		}
 		p := commit.NewPlan(s)
+		recordGone(p, nil) // What is gone already must not seem to have been under this hold.
 		for _, key := range orTable(keys) {
 			note := p.Note(key)
 			note.Hold = longer(note.Hold, hold)

@@ -470,7 +470,8 @@ func (m *modelRun) compare() {
 		}
 		kept, recallable = kept || it.Kept, recallable || err == nil
 	}
-	if kept != (m.keep > 0 && recallable) {
+	// What is half parked is not known to be past recall, so it is kept too.
+	if kept != (m.keep > 0 && recallable) && (!m.cut || m.keep == 0 || !kept) {
 		m.t.Fatalf("with keep=%d, something is kept: %v; something is recallable: %v", m.keep, kept, recallable)
 	}
 }

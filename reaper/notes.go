@@ -49,8 +49,10 @@ func recordGone(p *commit.Plan, promised map[journal.Key]time.Time) {
 			p.Put(journal.Note{Key: it.Key, Hold: it.Hold, Gone: p.Now.UTC()})
 			p.Step(actionEngineDeleted, it.Key.ID, goneHeld)
 		case p.Now.Before(promised[it.Key]):
+			p.Put(journal.Note{Key: it.Key})
 			p.Step(actionEngineDeleted, it.Key.ID, goneEarly)
 		default:
+			p.Put(journal.Note{Key: it.Key})
 			p.Step(actionEngineDeleted, it.Key.ID, "an engine deleted it")
 		}
 	}
