@@ -10,11 +10,13 @@ import (
 	"carbonfs/snapshot/internal/rules"
 )
 
-// The values that the rules take.
 type (
-	File  = rules.File
+	// File is a file of a table.
+	File = rules.File
+	// Files are the files of one item.
 	Files = rules.Files
-	Item  = rules.Item
+	// Item is a thing that is counting down.
+	Item = rules.Item
 )
 
 func addFiles(to, files *Files, aside bool) {
