@@ -44,6 +44,11 @@ func (w work) Sweep(known map[loop.Target]bool) (map[loop.Target]loop.Version, m
 	for i, t := range targets {
 		found[t] = versions[i]
 	}
+	for t := range known {
+		if _, still := found[t]; !still && t.IsTable {
+			_, _ = w.r.w.Fresh(t.Dir) // Finding it gone frees its memory.
+		}
+	}
 	return found, failing
 }
 

@@ -14,6 +14,8 @@ const (
 
 	// StagedPrefix starts the name of a file in Dir that waits to be renamed into place.
 	StagedPrefix = "next-"
+	// EarlyPrefix starts the name of a long tablestatus.history, which is written before the locks are taken.
+	EarlyPrefix = "early-"
 )
 
 // Limits on what is read.

@@ -70,6 +70,7 @@ func (c *Committer) Apply(ctx context.Context, req Request, s *snapshot.Survey, 
 		if err != nil || req.DryRun || !slices.ContainsFunc(plans, func(p *Plan) bool { return !p.Empty() }) {
 			return plans, Within(s.Name, err)
 		}
+		defer c.dropEarly(plans)
 		if err := c.ready(plans, req.By); err != nil {
 			return nil, Within(s.Name, err)
 		}
@@ -100,6 +101,9 @@ func (c *Committer) Apply(ctx context.Context, req Request, s *snapshot.Survey, 
 // ready does the slow parts of a commit that need no lock.
 func (c *Committer) ready(plans []*Plan, by string) error {
 	for _, p := range plans {
+		if err := c.writeEarly(p); err != nil {
+			return err
+		}
 		if p.encode(by); len(p.Table.Entries) <= largeTable {
 			continue
 		}

@@ -50,6 +50,7 @@ type Plan struct {
 	// history, if not nil, is the new content of the file that was historyInfo.
 	history     []byte
 	historyInfo fs.FileInfo
+	early       *earlyFile
 	// unpark are parked segments whose files must be back before the commit.
 	unpark []journal.Note
 

@@ -177,6 +177,9 @@ func (w *writer) prepare(p *Plan, staged string) error {
 	if p.history == nil {
 		return w.c.Store.Sync(path.Dir(staged))
 	}
+	if p.early != nil {
+		return w.replace(p.early.name, carbon.HistoryFile)
+	}
 	like := p.historyInfo
 	if like == nil {
 		like = w.like

@@ -108,7 +108,13 @@ func (t *Table) readListing(dir string) (*listing, error) {
 }
 
 func (t *Table) segmentListing() (*listing, error) {
-	return t.segmentFiles.get(func() (*listing, error) { return t.readListing(carbon.SegmentsDir) })
+	return t.segmentFiles.get(func() (*listing, error) {
+		l, err := t.readListing(carbon.SegmentsDir)
+		if err == nil {
+			t.grew(len(l.files) * fileSize)
+		}
+		return l, err
+	})
 }
 
 // IsIndexFolder recognises the folder of a bloom or Lucene index by its content,

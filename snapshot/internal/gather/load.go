@@ -188,13 +188,15 @@ func (t *Table) readJournal(prev *Table) error {
 	for _, info := range infos {
 		t.hasJournal = t.hasJournal || info.Name() == path.Base(journal.Path)
 		hasParked = hasParked || info.Name() == path.Base(journal.ParkedDir)
-		if strings.HasPrefix(info.Name(), journal.StagedPrefix) {
+		// One that is written before the locks are taken may be another process's work in hand.
+		abandoned := strings.HasPrefix(info.Name(), journal.EarlyPrefix) && t.w.Now().Sub(info.ModTime()) > time.Hour
+		if strings.HasPrefix(info.Name(), journal.StagedPrefix) || abandoned {
 			t.Staged = append(t.Staged, info.Name())
 		}
 	}
 	slices.Sort(t.Staged)
 	if readErr == nil {
-		t.hasJournal, t.journalSum = true, maphash.Bytes(t.w.seed, data)
+		t.hasJournal, t.journalSum, t.journalBytes = true, maphash.Bytes(t.w.seed, data), len(data)
 		if prev != nil && prev.flaw == nil && prev.journalSum == t.journalSum && slices.Equal(prev.Staged, t.Staged) {
 			t.Journal = prev.Journal
 		} else if t.Journal, err = journal.Parse(data, func(name string) bool { return slices.Contains(t.Staged, name) }); err != nil {

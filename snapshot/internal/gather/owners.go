@@ -39,6 +39,7 @@ func (t *Table) readLayout() (*layout, error) {
 		uses, errs := make([][]use, len(t.Entries)), make([]error, len(t.Entries))
 		Each(len(t.Entries), ParallelReads, func(i int) { uses[i], errs[i] = t.usesOf(t.Entries[i], segments) })
 		l := &layout{map[string][]use{}, map[string]bool{}, map[string]time.Time{}}
+		count := 0
 		for i := range uses {
 			if errs[i] != nil {
 				return nil, errs[i]
@@ -46,7 +47,9 @@ func (t *Table) readLayout() (*layout, error) {
 			for _, u := range uses[i] {
 				l.add(u)
 			}
+			count += len(uses[i])
 		}
+		t.grew(count * useSize)
 		return l, nil
 	})
 }
@@ -138,6 +141,7 @@ func (t *Table) OwnersOf(dir string) (*rules.Owners, error) {
 			}
 			addOwner(o, u, found[i], in)
 		}
+		t.grew((len(o.Live) + len(o.Left)) * keySize)
 		return o, nil
 	})
 }

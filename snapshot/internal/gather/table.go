@@ -6,6 +6,7 @@ import (
 	"path"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"carbonfs/snapshot/carbon"
@@ -36,6 +37,7 @@ type Table struct {
 
 	status, statusName string
 	journalSum         uint64
+	journalBytes       int
 	metadata           uint64
 	missingSince       time.Time
 
@@ -62,6 +64,8 @@ type derived struct {
 	owners       lazyMap[*rules.Owners]
 	ownFiles     lazyMap[map[string]bool]
 	indexFolders sync.Map
+	// bytes is roughly what all that takes in memory.
+	bytes atomic.Int64
 }
 
 func (t *Table) index(prev *Table) {
@@ -93,7 +97,11 @@ func (t *Table) StatusName() string { return t.statusName }
 
 // Text makes a text once for this version of the table.
 func (t *Table) Text(name string, compose func() ([]byte, error)) ([]byte, error) {
-	return t.texts.get(name, compose)
+	return t.texts.get(name, func() ([]byte, error) {
+		text, err := compose()
+		t.grew(len(text))
+		return text, err
+	})
 }
 
 // Uncommitted returns the newest tableupdatestatus, if it is newer than the current one.
@@ -191,6 +199,7 @@ func (t *Table) Deletions() (rules.Deletions, error) {
 		if err != nil {
 			return none, &rules.Damage{File: name, Err: err}
 		}
+		t.grew(2 * len(data))
 		return rules.NewDeletions(rows), nil
 	})
 }

@@ -29,7 +29,7 @@ func (w *Warehouse) Fresh(dir string) (*Table, error) { return w.refresh(dir, fa
 // Peek is Fresh for a caller that is deleting files, and so keeps changing the
 // folders that Fresh looks at. It goes by tablestatus and the journal alone.
 func (w *Warehouse) Peek(t *Table) (*Table, error) {
-	if c, ok := w.tables.Peek(t.Dir); ok && c.table == t && t.flaw == nil {
+	if c, ok := w.tables.Get(t.Dir); ok && c.table == t && t.flaw == nil {
 		if now := w.stamp(t.Dir); now.metadata.ino == t.metadata && now.status == c.stamp.status && now.journal == c.stamp.journal {
 			return t, nil
 		}
@@ -54,7 +54,7 @@ func (w *Warehouse) refresh(dir string, force bool) (*Table, error) {
 	for attempt := 1; ; attempt++ {
 		t, err := w.load(dir, old.table, before)
 		if err != nil {
-			w.remember(dir, cached{})
+			w.forget(dir)
 			return nil, err
 		}
 		after := before
@@ -63,23 +63,11 @@ func (w *Warehouse) refresh(dir string, force bool) (*Table, error) {
 		}
 		if steady := after.status == before.status && after.journal == before.journal; steady || attempt == 5 {
 			recent := w.Now().Sub(time.Unix(0, before.newest())).Abs() < racyWindow
-			w.remember(dir, cached{t, before, recent || !steady || t.flaw != nil})
+			c := cached{t, before, recent || !steady || t.flaw != nil}
+			w.tables.put(dir, c, c.size())
 			return t, nil
 		}
 		before = after
-	}
-}
-
-func (w *Warehouse) remember(dir string, c cached) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.tables.Remove(dir)
-	if c.table == nil {
-		return
-	}
-	w.tables.Add(dir, c)
-	for w.weight += len(c.table.Entries); w.weight > cachedEntries && w.tables.Len() > 4; {
-		w.tables.RemoveOldest()
 	}
 }
 

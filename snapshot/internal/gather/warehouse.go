@@ -13,10 +13,7 @@ import (
 )
 
 const (
-	cachedTables = 20_000
-	// cachedEntries bounds the tablestatus entries of all cached tables together.
-	cachedEntries = 100_000
-	cachedFiles   = 100_000
+	briefLookUps = 20_000
 	// A file changed this recently could change again without its times showing it.
 	racyWindow = time.Second
 	// ParallelReads hides the latency of a remote store.
@@ -65,24 +62,22 @@ type Warehouse struct {
 	seed    maphash.Seed
 	// loading keeps an older read of a table from replacing a newer one.
 	loading [256]sync.Mutex
-	// parsed holds what was made of files, by their identity.
-	parsed *lru.Cache[fileVersion, any]
+	tables  *weighed[string, cached]
+	parsed  parsedFiles
 	// brief holds look-ups that displays may reuse for a moment.
 	brief *lru.Cache[string, briefly]
 
-	mu      sync.Mutex
-	tables  *lru.Cache[string, cached]
-	weight  int
+	mu sync.Mutex
+	// gone has the tables whose files are yet to be forgotten, with the bytes that each has freed.
+	gone    map[string]int
 	reading map[string]map[string]int
 }
 
 // New returns a Warehouse that has read nothing yet.
 func New(st store.Store, locks *store.Locks, opts Options) *Warehouse {
 	w := &Warehouse{Store: st, Locks: locks, Options: opts, started: opts.Now(), seed: maphash.MakeSeed(), reading: map[string]map[string]int{}}
-	// These fail only for a size below one.
-	w.tables, _ = lru.NewWithEvict(cachedTables, func(_ string, c cached) { w.weight -= len(c.table.Entries) })
-	w.parsed, _ = lru.New[fileVersion, any](cachedFiles)
-	w.brief, _ = lru.New[string, briefly](cachedTables)
+	w.tables, w.parsed = newWeighed[string, cached](tableBytes), parsedFiles{newWeighed[fileVersion, any](parsedBytes)}
+	w.brief, _ = lru.New[string, briefly](briefLookUps) // It fails only for a size below one.
 	return w
 }
 

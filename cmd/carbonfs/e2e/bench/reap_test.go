@@ -13,6 +13,7 @@ import (
 	"carbonfs/cmd/carbonfs/e2e/internal/rig"
 	"carbonfs/reaper"
 	"carbonfs/snapshot"
+	"carbonfs/snapshot/carbon"
 	"carbonfs/store"
 	"carbonfs/store/storetest"
 )
@@ -26,11 +27,35 @@ func BenchmarkReap(b *testing.B) {
 			return timed(func() { remove(root) })
 		}
 	}
-	compare("Reap "+commas(segments)+" segments, whole process", "`rm -rf` of the same files", 0.8, 3,
+	compare("Reap "+commas(segments)+" deleted segments, whole process", "`rm -rf` of the same files", 0.7, 3,
 		on(func(root string) { rig.Output(b, binary, "reap", root) }),
 		on(func(root string) {
 			table := filepath.Join(root, storetest.SyntheticTable(0))
 			rig.Output(b, "rm", "-rf", table+"/Fact/Part0", table+"/Metadata/segments")
+		}))
+}
+
+func BenchmarkReapCompacted(b *testing.B) {
+	compactions, binary := scaled(10_000)/4, storetest.Binary(b)
+	on := func(remove func(root string)) func() time.Duration {
+		return func() time.Duration {
+			root, _ := scratchStore(b, storetest.Synthetic{Compactions: compactions, Retired: rig.LongAgo()})
+			defer rig.ExpectSegments(b, root, compactions)
+			return timed(func() { remove(root) })
+		}
+	}
+	compare("Reap "+commas(4*compactions)+" compacted segments, with the proof that the merged ones are whole", "`rm -rf` of the same files", 1, 3,
+		on(func(root string) { rig.Output(b, binary, "reap", root) }),
+		on(func(root string) {
+			sources := []string{"-c", `cd "$0" && rm -rf "$@"`, filepath.Join(root, storetest.SyntheticTable(0))}
+			names, err := os.ReadDir(filepath.Join(sources[2], carbon.SegmentsDir))
+			rig.Must(b, err)
+			for _, file := range names {
+				if id := carbon.ParseName(file.Name()).ID; !carbon.IsMergedID(id) {
+					sources = append(sources, carbon.SegmentDir(id), carbon.SegmentsDir+"/"+file.Name())
+				}
+			}
+			rig.Output(b, "sh", sources...)
 		}))
 }
 

@@ -1,10 +1,7 @@
 package bench_test
 
 import (
-	"bytes"
 	"fmt"
-	"os"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -82,13 +79,7 @@ func BenchmarkMillionSegments(b *testing.B) {
 	if found != tables*segments {
 		b.Fatalf("the walk found %d of %d data files", found, tables*segments)
 	}
-	status, err := os.ReadFile("/proc/" + strconv.Itoa(m.pid) + "/status")
-	rig.Must(b, err)
-	_, status, _ = bytes.Cut(status, []byte("VmHWM:"))
-	var kibibytes int
-	_, err = fmt.Sscan(string(status), &kibibytes)
-	rig.Must(b, err)
-	peak := kibibytes << 10
+	peak := m.memory(b, "VmHWM")
 	printRow(fmt.Sprintf("Peak memory in a full walk of %s segments in %s tables", commas(found), commas(tables)), "", "< 500 MB",
 		fmt.Sprintf("%d MB (the walk took %.0f s)", peak/1e6, took.Seconds()), peak < 500e6)
 }
