@@ -57,6 +57,9 @@ func (f *fileSystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, oldName, newNa
 	if n := from.children[oldName]; n != nil && n.kind != inside {
 		n.moved = true
 	}
+	if from.kind != tableTrash {
+		delete(f.lingerings, lingeringKey{from.place(), oldName}) // An earlier move to this name is over.
+	}
 	from.children[oldName].detach()
 	to.children[newName].detach()
 	f.mu.Unlock()
@@ -178,11 +181,12 @@ func (f *fileSystem) deleteTable(m move) ([]reaper.Step, error) {
 	if err != nil {
 		return nil, err
 	}
+	f.noteMover(dir, m.caller)
 	return f.cfg.Reaper.DeleteTable(f.ctx, req, dir)
 }
 
 func (f *fileSystem) recallTable(m move) ([]reaper.Step, error) {
-	d, err := f.deletedNamed(m.from, m.oldName)
+	d, err := f.deletedNamed(m.from, m.oldName, nil)
 	if errors.Is(err, syscall.ENOENT) {
 		return nil, syscall.EROFS // A link, or the countdown.
 	}

@@ -50,10 +50,13 @@ func (f *fileSystem) treeOf(tb *table, p *trashPicture, key journal.Key) (map[st
 	return tree.folders, tree.err
 }
 
-// dropTree forgets an entry's content, if that is still tree, or tree is nil.
+// dropTree forgets an entry's content, if that is still tree. With nil it forgets the survey that listed the files, too.
 func (tb *table) dropTree(key journal.Key, tree *entryTree) {
 	tb.trashMu.Lock()
 	defer tb.trashMu.Unlock()
+	if tree == nil {
+		tb.trash = nil
+	}
 	if tree == nil || tb.trees[key] == tree {
 		delete(tb.trees, key)
 	}

@@ -29,6 +29,7 @@ type setup struct {
 	audit   func(by string, steps []reaper.Step) error
 	// unwatched makes the store one that other hosts could change.
 	unwatched bool
+	wrap      func(store.Store) store.Store
 }
 
 // mounted is a kernel mount that this process serves.
@@ -49,6 +50,9 @@ func (s setup) mount(t *testing.T) *mounted {
 	must(t, err)
 	if s.unwatched {
 		st = unwatchedStore{st}
+	}
+	if s.wrap != nil {
+		st = s.wrap(st)
 	}
 	s.options.Now, s.options.ReaderGrace = time.Now, time.Hour
 	w := snapshot.New(st, store.NewLocks(st, store.Options{}), s.options)

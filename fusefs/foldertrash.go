@@ -2,9 +2,10 @@ package fusefs
 
 import (
 	"io/fs"
-	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"carbonfs/snapshot"
 	"carbonfs/store"
@@ -46,27 +47,7 @@ func (f *fileSystem) deletedEntry(d *snapshot.DeletedTable, name string) (found,
 	return c, nil
 }
 
-// deletedAt returns the deleted table that a node stands for.
-func (f *fileSystem) deletedAt(n *node) (*snapshot.DeletedTable, error) {
-	return f.deletedIn(n.parent, func(d *snapshot.DeletedTable) bool { return d.Home == n.detail.home })
-}
-
-func (f *fileSystem) deletedIn(trash *node, match func(*snapshot.DeletedTable) bool) (*snapshot.DeletedTable, error) {
-	all, err := f.w.Deleted(trash.parent.real(), snapshot.ForDisplay)
-	if err != nil {
-		return nil, err
-	}
-	if i := slices.IndexFunc(all, func(d *snapshot.DeletedTable) bool { return d.Dir != "" && match(d) }); i >= 0 {
-		return all[i], nil
-	}
-	return nil, syscall.ENOENT
-}
-
-func (f *fileSystem) deletedNamed(trash *node, name string) (*snapshot.DeletedTable, error) {
-	return f.deletedIn(trash, func(d *snapshot.DeletedTable) bool { return d.IsNamed(name) })
-}
-
-func (f *fileSystem) findInFolderTrash(trash *node, name string) (found, error) {
+func (f *fileSystem) findInFolderTrash(trash *node, name string, caller *fuse.Caller) (found, error) {
 	dir := trash.parent.real()
 	if name == countdownName {
 		info, err := f.st.Stat(dir)
@@ -84,7 +65,7 @@ func (f *fileSystem) findInFolderTrash(trash *node, name string) (found, error) 
 			return found{}, err
 		}
 	}
-	d, err := f.deletedNamed(trash, name)
+	d, err := f.deletedNamed(trash, name, caller)
 	if err != nil {
 		return found{}, err
 	}
@@ -110,6 +91,7 @@ func (f *fileSystem) listFolderTrash(trash *node) ([]found, error) {
 		}
 	}
 	deleted, err := f.w.Deleted(dir, snapshot.ForDisplay)
+	f.noteListed(dir, deleted)
 	for _, d := range deleted {
 		if d.Dir == "" {
 			continue

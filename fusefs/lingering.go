@@ -26,6 +26,11 @@ type lingering struct {
 	parked bool
 }
 
+// appearsTo hides a move's destination from others, who would take it for a folder to move into.
+func (g lingering) appearsTo(caller *fuse.Caller) bool {
+	return g.pid == caller.Pid || g.key != journal.Key{}
+}
+
 func (lingering) found(name string) found {
 	c := found{name: name, kind: lingered, attr: fuse.Attr{Mode: syscall.S_IFDIR | 0o777, Nlink: 1}}
 	c.setTime(time.Now())

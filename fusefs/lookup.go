@@ -29,7 +29,7 @@ func (f *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, o
 	}
 	a, err := f.lookUp(parent, name, &in.Caller)
 	if errors.Is(err, fs.ErrNotExist) {
-		if g, ok := f.lingering(parent, name); ok {
+		if g, ok := f.lingering(parent, name); ok && g.appearsTo(&in.Caller) {
 			a, err = answer{children: []found{g.found(name)}}, nil
 		}
 	}
@@ -67,7 +67,7 @@ func (f *fileSystem) lookUp(parent *node, name string, caller *fuse.Caller) (ans
 	case trashed:
 		return one(f.findInEntry(parent, name, caller))
 	case folderTrash:
-		return one(f.findInFolderTrash(parent, name))
+		return one(f.findInFolderTrash(parent, name, caller))
 	default:
 		return answer{}, syscall.ENOENT
 	}

@@ -80,6 +80,7 @@ type fileSystem struct {
 
 	watcher  store.Watcher
 	listings *lru.Cache[listingKey, *listing]
+	deleted  *lru.Cache[string, *deletedIndex]
 	// retrying has the threads whose last open was sent back.
 	retrying *lru.Cache[uint32, struct{}]
 	// noPassthrough says why reads go through this process, or is nil.
@@ -154,6 +155,7 @@ func newFileSystem(ctx context.Context, w *snapshot.Warehouse, cfg Config) *file
 	f.nodes = map[uint64]*node{fuse.FUSE_ROOT_ID: {id: fuse.FUSE_ROOT_ID, ino: 1, kind: folder, isDir: true, detail: &detail{real: w.Store.Root()}}}
 	// These fail only for a size below one.
 	f.listings, _ = lru.New[listingKey, *listing](64)
+	f.deleted, _ = lru.New[string, *deletedIndex](64)
 	f.retrying, _ = lru.New[uint32, struct{}](1024)
 	return f
 }

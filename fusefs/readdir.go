@@ -9,7 +9,9 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 
 	"carbonfs/snapshot"
+	"carbonfs/snapshot/carbon"
 	"carbonfs/snapshot/journal"
+	"carbonfs/store"
 )
 
 // A position in a listing is the listing's generation above a hash of the last
@@ -191,8 +193,8 @@ func (f *fileSystem) listInTable(tb *table, n *node) (answer, error) {
 		return answer{}, err
 	}
 	nodes, err := t.List(n.rel())
-	if err != nil {
-		// The picture may be older than a deletion.
+	if err != nil || f.isOvertaken(t, n) {
+		// The picture may be older than a deletion, or a recall.
 		if t, err = f.readable(tb, 0); err == nil {
 			nodes, err = t.List(n.rel())
 		}
@@ -210,4 +212,14 @@ func (f *fileSystem) listInTable(tb *table, n *node) (answer, error) {
 		children = append(children, trash)
 	}
 	return answer{children, tb, t.Version}, err
+}
+
+// isOvertaken reports whether a recall may have moved files out of a folder while it was
+// listed. They move only after the commit, and never out of a plain load's own folder.
+func (f *fileSystem) isOvertaken(t *snapshot.Table, n *node) bool {
+	if id, ok := carbon.SegmentID(n.name); ok && !carbon.IsMergedID(id) || t.StatusInfo == nil {
+		return false
+	}
+	now, err := f.st.Stat(t.Path(child(carbon.MetadataDir, t.StatusInfo.Name())))
+	return err != nil || store.Sys(now).Ino != store.Sys(t.StatusInfo).Ino || !now.ModTime().Equal(t.StatusInfo.ModTime())
 }

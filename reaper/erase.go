@@ -109,8 +109,10 @@ func (r *Reaper) eraseFile(t *snapshot.Table, e *erasure, name string) error {
 	if err != nil {
 		return err
 	}
-	if ours {
+	if _, reusable := e.Claim.Versions[name]; ours && reusable {
 		return r.commits.Remove(t.Path(name))
+	} else if ours {
+		return r.commits.RemoveListed(t.Path(name))
 	}
 	info, err := r.st.Stat(t.Path(name))
 	if store.IsMissing(err) {

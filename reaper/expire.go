@@ -141,7 +141,7 @@ func (r *Reaper) eraseHome(ctx context.Context, req Request, home string, step S
 			break
 		}
 		if err = r.checkLease(); err == nil {
-			err = r.eraseEach(ctx, batch, r.cfg.Parallel, func(name string) error { return r.commits.Remove(path.Join(home, name)) })
+			err = r.eraseEach(ctx, batch, r.cfg.Parallel, func(name string) error { return r.commits.RemoveListed(path.Join(home, name)) })
 		}
 	}
 	for _, dir := range files.Dirs {

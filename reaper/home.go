@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
-	"slices"
+	"strings"
 
 	"carbonfs/reaper/internal/commit"
 	"carbonfs/snapshot"
@@ -58,18 +58,17 @@ func (r *Reaper) withDeleted(ctx context.Context, req Request, old *snapshot.Del
 		defer r.commits.Unlock(lock)
 		like = info
 	}
-	all, err := r.w.Deleted(old.Folder, snapshot.ForChange)
-	if err != nil {
-		return nil, err
-	}
-	i := slices.IndexFunc(all, func(d *snapshot.DeletedTable) bool { return d.Home == old.Home && (d.Dir != "" || d.Flaw != nil) })
-	if i < 0 {
+	d := r.w.DeletedIn([]string{old.Home}, snapshot.ForChange)[0]
+	if d.Dir == "" && d.Flaw == nil {
 		return nil, commit.Refuse(ErrNotFound, "%s: it has just been recalled or reaped", r.deletedName(old))
 	}
-	if all[i].Flaw != nil {
-		return nil, commit.Refuse(snapshot.ErrUnsafe, "%v", all[i].Flaw)
+	if d.Flaw != nil {
+		return nil, commit.Refuse(snapshot.ErrUnsafe, "%v", d.Flaw)
 	}
-	steps, err := change(all[i], like)
+	if strings.HasPrefix(old.Name, d.Name) {
+		d.Name = old.Name // It may have a number, to tell it from another.
+	}
+	steps, err := change(d, like)
 	if err != nil || req.DryRun {
 		return steps, err
 	}

@@ -18,15 +18,17 @@ import (
 // leasePoll is how often a standby tries for the lease, and the holder checks it.
 const leasePoll = 2 * time.Second
 
+const leaseName = "lease"
+
 // leasePath differs for each choice of tables, so that no loop stands by for one that skips its tables.
 func (l *Loop) leasePath() string {
-	root, name := l.r.st.Root(), "lease"
+	root, name := l.r.st.Root(), leaseName
 	if !slices.Contains(l.dirs, root) {
 		var names []string
 		for _, dir := range slices.Sorted(slices.Values(l.dirs)) {
 			names = append(names, l.r.w.Name(dir))
 		}
-		name = fmt.Sprintf("lease-%08x", crc32.ChecksumIEEE([]byte(strings.Join(names, "\x00"))))
+		name = fmt.Sprintf("%s-%08x", leaseName, crc32.ChecksumIEEE([]byte(strings.Join(names, "\x00"))))
 	}
 	return path.Join(root, journal.Dir, name)
 }
@@ -44,10 +46,16 @@ func (l *Loop) awaitLease(ctx context.Context) (store.Lock, error) {
 			}
 		}
 		l.standby.Store(store.IsBusy(err))
+		unwritable := errors.Is(err, fs.ErrPermission) || isFull(err)
+		if err == nil || unwritable || store.IsBusy(err) {
+			l.leaseErr.Store(nil)
+		} else {
+			l.leaseErr.Store(&err)
+		}
 		switch {
 		case err == nil:
 			return lease, nil
-		case errors.Is(err, fs.ErrPermission) || isFull(err):
+		case unwritable:
 			log.Warn("no lease can be written, so other hosts may do the same work", "error", err)
 			return nil, nil
 		case store.IsBusy(err) && said != "busy":

@@ -23,6 +23,7 @@ type Loop struct {
 	schedule *loop.Loop[memo]
 
 	standby   atomic.Bool
+	leaseErr  atomic.Pointer[error]
 	lostEarly atomic.Int64
 	// sweeps counts the sweeps. Only they use it, and no two run at once.
 	sweeps uint32
@@ -84,9 +85,13 @@ func (l *Loop) Run(ctx context.Context) {
 		if err != nil {
 			return
 		}
+		withdraw := func() {}
+		if lease != nil {
+			withdraw = l.announce(ctx)
+		}
 		l.r.cfg.Log.Info("reaping", "store", l.r.st.URL(l.r.st.Root()))
 		l.lead(ctx, lease)
-		if lease != nil {
+		if withdraw(); lease != nil {
 			l.r.commits.Unlock(lease)
 		}
 	}

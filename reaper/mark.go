@@ -65,6 +65,8 @@ func (r *Reaper) markIndex(ctx context.Context, req Request, parent, index *snap
 	return p.Steps, nil
 }
 
+const markDetail = "against the engines' cleanup"
+
 // markAll disguises from the engines' cleanup each entry that s says is held
 // or shielded. Marks come off only at a release, so that processes with
 // different flags do not undo each other's.
@@ -98,9 +100,13 @@ func markAll(p *commit.Plan, s *snapshot.Survey, unmark bool) {
 			(!takeOff || it.Endless() || stored.RetiredAt == until.UnixMilli()):
 			continue
 		default:
+			if note.Mark == nil {
+				p.Step(actionMark, it.Key.ID, markDetail)
+			} else {
+				p.Routine(actionMark, it.Key.ID, markDetail) // Every INSERT OVERWRITE takes the mark off.
+			}
 			note.Mark = &journal.Mark{Entry: it.Entry.JSON(), Until: until.UnixMilli()}
 			p.Replace(stored, marked(note.Mark.Until))
-			p.Step(actionMark, it.Key.ID, "against the engines' cleanup")
 			if it.Unseen {
 				note.Seen, p.Timed = it.Since.UTC(), true
 			}

@@ -56,13 +56,10 @@ func (r *Reaper) RecallTable(ctx context.Context, req Request, deleted *snapshot
 // chooseNames checks the target, and finds a free name beside it for each index.
 func (r *Reaper) chooseNames(d *snapshot.DeletedTable, target string) error {
 	into, name := path.Dir(target), path.Base(target)
-	inside, ok := store.Within(r.st.Root(), target)
-	if !ok || isReserved(name) || strings.Contains("/"+inside, "/.") {
-		return commit.Refuse(snapshot.ErrUnsafe, "%q is a name that carbonfs or CarbonData reserves, or lies outside the store; choose another", name)
-	}
-	for dir := into; len(dir) >= len(r.st.Root()) && dir != "/"; dir = path.Dir(dir) {
-		if table, err := r.w.IsTable(dir); err != nil || table {
-			return cmp.Or(err, commit.Refuse(snapshot.ErrUnsafe, "%s is a table; choose a free name outside it", r.w.Name(dir)))
+	// A table may always go back to where it was, however odd that place is.
+	if target != path.Join(d.Folder, d.Manifest.Table) {
+		if err := r.checkNewPlace(target); err != nil {
+			return err
 		}
 	}
 	taken := map[string]bool{name: true}
@@ -89,6 +86,19 @@ func (r *Reaper) chooseNames(d *snapshot.DeletedTable, target string) error {
 		taken[index.As] = true
 	}
 	return unknown
+}
+
+func (r *Reaper) checkNewPlace(target string) error {
+	inside, ok := store.Within(r.st.Root(), target)
+	if name := path.Base(target); !ok || isReserved(name) || strings.Contains("/"+inside, "/.") {
+		return commit.Refuse(snapshot.ErrUnsafe, "%q is a name that carbonfs or CarbonData reserves, or lies outside the store; choose another", name)
+	}
+	for dir := path.Dir(target); len(dir) >= len(r.st.Root()) && dir != "/"; dir = path.Dir(dir) {
+		if table, err := r.w.IsTable(dir); err != nil || table {
+			return cmp.Or(err, commit.Refuse(snapshot.ErrUnsafe, "%s is a table; choose a free name outside it", r.w.Name(dir)))
+		}
+	}
+	return nil
 }
 
 func isReserved(name string) bool {

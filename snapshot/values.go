@@ -61,6 +61,8 @@ const (
 	TrashName = view.TrashName
 	// ClaimedSuffix ends the name of a deleted table's folder once it is past recall.
 	ClaimedSuffix = gather.ClaimedSuffix
+	// LinkDetail and LinkRemedy are what reports say of a symbolic link that leads to tables.
+	LinkDetail, LinkRemedy = gather.LinkDetail, gather.LinkRemedy
 )
 
 var (
@@ -88,6 +90,11 @@ func Plain(text string) string { return report.Plain(text) }
 
 // PlainName strips the deadline from the name of an entry in the trash.
 func PlainName(name string) string { return rules.PlainName(name) }
+
+// DeletedNamed returns those of some deleted tables that a name may mean, in their order.
+func DeletedNamed(all []*DeletedTable, name string) []*DeletedTable {
+	return gather.DeletedNamed(all, name)
+}
 
 // IsStatusFile reports whether a path in a table is a version of tablestatus,
 // or its history. The mount must check the store whenever one is opened.

@@ -94,6 +94,14 @@ func (w *Warehouse) Deleted(folder string, purpose Purpose) ([]*DeletedTable, er
 	return w.inner().Deleted(folder, purpose)
 }
 
+// Homes returns the folders in which a folder keeps its deleted tables.
+func (w *Warehouse) Homes(folder string) ([]string, error) { return w.inner().Homes(folder) }
+
+// DeletedIn is Deleted for some of one folder's homes. It numbers equal names among those alone.
+func (w *Warehouse) DeletedIn(homes []string, purpose Purpose) []*DeletedTable {
+	return w.inner().DeletedIn(homes, purpose)
+}
+
 // StrayIndexes returns the index tables that have yet to follow a deleted table into the trash.
 func (w *Warehouse) StrayIndexes(d *DeletedTable) []string { return w.inner().StrayIndexes(d) }
 

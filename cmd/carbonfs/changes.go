@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"path"
-	"slices"
 	"strings"
 	"time"
 
@@ -31,24 +30,6 @@ func (o *opened) deleted() (*snapshot.DeletedTable, error) {
 		return nil, err
 	}
 	return all[0], nil
-}
-
-// deletedNamed returns the tables in the trash that a TABLE argument may mean, the newest first.
-func (o *opened) deletedNamed(name string) ([]*snapshot.DeletedTable, error) {
-	dirs, err := o.w.Spellings(strings.Replace(o.inStore(name), snapshot.TrashName+"/", "", 1))
-	for _, dir := range dirs {
-		if dir == o.w.Store.Root() {
-			continue
-		}
-		all, err := o.w.Deleted(path.Dir(dir), snapshot.ForDisplay)
-		if err != nil {
-			return nil, err
-		}
-		if all = slices.DeleteFunc(all, func(d *snapshot.DeletedTable) bool { return !d.IsNamed(path.Base(dir)) }); len(all) > 0 {
-			return all, nil
-		}
-	}
-	return nil, err
 }
 
 // tableOrDeleted prefers a live table. A deleted one has no segments to name.

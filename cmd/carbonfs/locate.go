@@ -116,8 +116,11 @@ func withTable(least, most int, action func(o *opened) error) cli.ActionFunc {
 
 // lacksTable reports whether STORE is a table, and the next argument names none.
 func (o *opened) lacksTable() bool {
+	if !o.storeIsTable() {
+		return false
+	}
 	_, err := o.table()
-	return err != nil && o.storeIsTable()
+	return err != nil
 }
 
 func (o *opened) storeIsTable() bool {

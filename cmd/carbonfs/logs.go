@@ -9,12 +9,14 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"carbonfs/reaper"
+	"carbonfs/snapshot"
 )
 
 // appender opens its file for each write, so that the file can be rotated.
@@ -98,4 +100,21 @@ func newAudit(c *cli.Context, url string) (func(string, []reaper.Step) error, er
 		_, err := io.Copy(file, &lines)
 		return err
 	}, nil
+}
+
+// newWarner returns a function that gives each warning once: in the log of a process that keeps running, or else to the user.
+func (o *opened) newWarner() func(text string) {
+	var said sync.Map
+	// These two commands have a line of their own for a link.
+	reportsLinks := o.Command.Name == "status" || o.Command.Name == "check"
+	toLog, out := isLongRunning(o.Context) || o.IsSet("log-file") || o.IsSet("log-format"), o.App.ErrWriter
+	return func(text string) {
+		switch _, again := said.LoadOrStore(text, true); {
+		case again, reportsLinks && strings.Contains(text, snapshot.LinkDetail):
+		case toLog:
+			o.log.Warn(text)
+		default:
+			say(out, "carbonfs: warning: %s", text)
+		}
+	}
 }

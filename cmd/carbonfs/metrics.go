@@ -68,13 +68,13 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	if !status.LastGoodPass.IsZero() {
 		lastGood = float64(status.LastGoodPass.Unix())
 	}
-	if m.loop != nil && !status.Standby {
+	if m.loop != nil && !status.Standby && m.loop.Unable() == nil {
 		reaping = 1
 	}
 	single("oldest_overdue_seconds", "How long the oldest overdue entry has been due.", prometheus.GaugeValue, overdue)
 	single("last_good_pass_timestamp_seconds", "When a sweep last left no table failing.", prometheus.GaugeValue, lastGood)
 	single("failing_tables", "Tables whose last pass failed.", prometheus.GaugeValue, float64(len(status.Failing)))
-	single("reaping", "1 if this process reaps, and 0 if it stands by or never does.", prometheus.GaugeValue, reaping)
+	single("reaping", "1 if this process reaps, and 0 if it stands by, cannot or never does.", prometheus.GaugeValue, reaping)
 	single("deleted_early_by_engine_total", "Entries that an engine deleted before their deadline.", prometheus.CounterValue, float64(status.LostEarly))
 }
 
@@ -104,7 +104,7 @@ func (o *opened) serveMetrics(loop *reaper.Loop) (stop func(), err error) {
 	return func() { _ = server.Close() }, nil // The process is ending.
 }
 
-// health fails only for a reaper that has stalled. A restart would not help a failing table.
+// health fails only for a reaper that has stalled or cannot write. A restart would not help a failing table.
 func health(loop *reaper.Loop, patience time.Duration) http.HandlerFunc {
 	started := time.Now()
 	return func(w http.ResponseWriter, _ *http.Request) {
@@ -112,7 +112,9 @@ func health(loop *reaper.Loop, patience time.Duration) http.HandlerFunc {
 			say(w, "ok: not reaping")
 			return
 		}
-		switch status := loop.Status(); {
+		switch status, unable := loop.Status(), loop.Unable(); {
+		case unable != nil:
+			http.Error(w, "cannot reap: "+snapshot.Plain(unable.Error()), http.StatusServiceUnavailable)
 		case status.Standby:
 			say(w, "ok: standing by")
 		case time.Since(started) > patience && time.Since(status.LastSweep) > patience:

@@ -72,6 +72,7 @@ func openStore(c *cli.Context, url string, action func(o *opened) error) error {
 	if o.log, err = newLogger(c); err != nil {
 		return err
 	}
+	o.w.Warn = o.newWarner()
 	cfg := reaper.Config{DeleteRate: c.Float64("delete-rate"), Parallel: c.Int("parallel-deletes"), Log: o.log, LockHeld: o.metrics.observeLock}
 	if !isLongRunning(c) {
 		cfg.Progress = o.bar.files
@@ -150,11 +151,6 @@ func warehouseOptions(c *cli.Context) (snapshot.Options, error) {
 	return opts, nil
 }
 
-// resolve returns the table, or folder of tables, that a TABLE argument means.
-func (o *opened) resolve(name string) (dir string, isTable bool, err error) {
-	return o.w.Resolve(o.inStore(name))
-}
-
 // dirs returns the tables and folders that the arguments after STORE name, or else the whole store.
 func (o *opened) dirs() ([]string, error) {
 	if o.NArg() < 2 {
@@ -196,7 +192,8 @@ func (o *opened) inventory() snapshot.Inventory {
 	for _, dir := range dirs {
 		found := o.w.Discover(dir, nil)
 		all.Tables, all.Folders, all.Errors = append(all.Tables, found.Tables...), append(all.Folders, found.Folders...), append(all.Errors, found.Errors...)
-		if o.NArg() > 1 && len(found.Tables)+len(found.Folders)+len(found.Errors) == 0 {
+		all.Links = append(all.Links, found.Links...)
+		if o.NArg() > 1 && len(found.Tables)+len(found.Folders)+len(found.Links)+len(found.Errors) == 0 {
 			all.Errors = append(all.Errors, fmt.Errorf("%s is not a table, and holds none; `carbonfs status` lists the tables", o.w.Name(dir)))
 		}
 	}

@@ -16,6 +16,7 @@ func policyCommand() *cli.Command {
 		Name: "policy", ArgsUsage: "STORE [TABLE] [KEY=VALUE…]", Usage: "Show the settings in force and where each comes from, or set them",
 		Description: `A policy applies to its table or folder and all below it, in every carbonfs process.
 The nearest setting wins, and flags can only lengthen it. KEY= removes a setting.
+With --dry-run it shows how many bytes would become due, or be kept longer.
 The keys are ` + strings.Join(journal.PolicyKeys(), ", ") + ".",
 		Flags:  changeFlags(),
 		Action: withStore(1, -1, policy),
@@ -51,7 +52,16 @@ func policy(o *opened) (err error) {
 		}
 		settings[key] = value
 	}
-	return o.report(o.reaper.SetPolicy(o.Context.Context, o.req, dir, settings))
+	steps, err := o.reaper.SetPolicy(o.Context.Context, o.req, dir, settings)
+	if err != nil || !o.req.DryRun {
+		_, _ = o.w.Settings(dir, snapshot.ForChange) // Only its warnings are wanted.
+		return o.report(steps, err)
+	}
+	moved, err := o.policyEffect(dir, settings)
+	if err = o.report(append(steps, moved...), err); err == nil && !o.Bool("json") {
+		o.sayEffect(moved)
+	}
+	return err
 }
 
 func showPolicy(o *opened, dir string) error {

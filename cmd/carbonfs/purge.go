@@ -28,7 +28,12 @@ the only copy of some rows goes only if you name it, and the plan then says what
 			onceFlag("all", "purge in every table of the store, and its deleted tables"), age,
 			&cli.BoolFlag{Name: "yes", Aliases: []string{"y"}, Usage: "do not ask", DisableDefaultText: true},
 		), paceFlags()...),
-		Action: withStore(1, -1, purge),
+		Action: func(c *cli.Context) error {
+			if c.Bool("all") || c.NArg() < 2 {
+				return withStore(1, -1, purge)(c)
+			}
+			return withTable(2, -1, purge)(c)
+		},
 	}
 }
 

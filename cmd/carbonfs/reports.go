@@ -16,82 +16,6 @@ import (
 	"carbonfs/snapshot/journal"
 )
 
-func statusCommand() *cli.Command {
-	return &cli.Command{
-		Name: "status", ArgsUsage: "STORE [TABLE…]", Usage: "Show the live, trashed, held, overdue and leaked bytes of each table",
-		Description: `Tables come in the order of what can be freed. Trashed bytes include the held and the overdue
-ones. Leaked bytes are garbage that the engines have left, which the reaper deletes too.`,
-		Flags: storeFlags(jsonFlag(),
-			onceFlag("check", "exit 1 also if rows are at risk or anything is overdue for too long, so that someone can be paged"),
-			durationFlag("", "max-overdue", "30m", "with --check, how long an entry may be overdue, as a `DURATION`")),
-		Action: withStore(1, -1, status),
-	}
-}
-
-func (o *opened) usages(found snapshot.Inventory, withLeaks bool) ([]snapshot.Usage, error) {
-	tables, tablesErr := eachOf(o, found.Tables, func(dir string) ([]snapshot.Usage, error) {
-		s, err := o.survey(dir)
-		if err != nil {
-			return nil, err
-		}
-		return []snapshot.Usage{s.Usage(withLeaks)}, nil
-	})
-	deleted, deletedErr := eachOf(o, found.Folders, func(folder string) (usages []snapshot.Usage, err error) {
-		all, err := o.w.Deleted(folder, snapshot.ForDisplay)
-		for _, d := range all {
-			if d.Dir != "" || d.Flaw != nil {
-				usages = append(usages, o.w.DeletedUsage(d))
-			}
-		}
-		return usages, err
-	})
-	return append(tables, deleted...), errors.Join(append(found.Errors, tablesErr, deletedErr)...)
-}
-
-func status(o *opened) error {
-	usages, err := o.usages(o.inventory(), true)
-	slices.SortStableFunc(usages, func(a, b snapshot.Usage) int { return cmp.Compare(freeable(b), freeable(a)) })
-	errs, total := []error{err}, snapshot.Usage{Table: "TOTAL"}
-	rows := [][]string{{"TABLE", "SEGMENTS", "LIVE", "TRASHED", "HELD", "OVERDUE", "LEAKED", "NOTE"}}
-	for _, u := range usages {
-		total.Add(u)
-		rows = append(rows, usageRow(u))
-		if u.Problem != "" {
-			errs = append(errs, errors.New(u.Problem))
-		}
-		if u.Damage != "" && o.Bool("check") {
-			errs = append(errs, errors.New(u.Damage))
-		}
-		if late := time.Since(u.OverdueSince); o.Bool("check") && !u.OverdueSince.IsZero() && late > durationOf(o.Context, "max-overdue") {
-			errs = append(errs, fmt.Errorf("%s: %s has been overdue for %s; check that a reaper runs, and see `carbonfs reap --dry-run`",
-				u.Table, snapshot.FormatBytes(u.Overdue), journal.FormatDuration(late)))
-		}
-	}
-	if o.Bool("json") {
-		return errors.Join(append(errs, o.printJSON(usages))...)
-	}
-	if len(usages) > 1 {
-		rows = append(rows, usageRow(total))
-	}
-	return errors.Join(append(errs, o.printTable(rows))...)
-}
-
-func freeable(u snapshot.Usage) int64 { return u.Trashed - u.Held + u.Leaked }
-
-func usageRow(u snapshot.Usage) []string {
-	note := "-"
-	switch {
-	case u.Problem != "" || u.Damage != "":
-		note = "damaged"
-	case u.ReadOnly != "":
-		note = strings.TrimPrefix(u.ReadOnly, u.Table+": ")
-	case u.Paused:
-		note = "paused"
-	}
-	size := snapshot.FormatBytes
-	return []string{u.Table, strconv.Itoa(u.LiveSegments), size(u.Live), size(u.Trashed), size(u.Held), size(u.Overdue), size(u.Leaked), note}
-}
-
 func trashCommand() *cli.Command {
 	return &cli.Command{
 		Name: "trash", ArgsUsage: "STORE [TABLE…]", Usage: "Show the countdown of each retired segment and deleted table",
@@ -119,6 +43,7 @@ func trash(o *opened) error {
 		}
 		return []part{p}, nil
 	})
+	noTables := len(found.Tables)+len(found.Folders) == 0 && o.NArg() == 1
 	found.Tables = nil
 	rows, leaks, errs := []snapshot.Row{}, []byte{}, []error{err}
 	o.bar.stop()
@@ -133,6 +58,8 @@ func trash(o *opened) error {
 		err = o.printJSON(rows)
 	case len(rows) > 0:
 		_, err = o.App.Writer.Write(snapshot.FormatRows(rows, time.Now(), true))
+	case errors.Join(errs...) == nil && noTables:
+		say(o.App.Writer, "%s holds no CarbonData table, so it has no trash.", o.w.Store.URL(o.w.Store.Root()))
 	case errors.Join(errs...) == nil:
 		say(o.App.Writer, "The trash is empty.")
 	}
@@ -180,6 +107,9 @@ func check(o *opened) error {
 	})
 	for _, folder := range found.Folders {
 		findings = append(findings, o.w.CheckDeleted(folder)...)
+	}
+	for _, link := range found.Links {
+		findings = append(findings, snapshot.Finding{Table: o.w.Name(link), Kind: "symlink", Detail: snapshot.LinkDetail, Remedy: snapshot.LinkRemedy})
 	}
 	err = errors.Join(append(found.Errors, err)...)
 	damaged := slices.ContainsFunc(findings, func(f snapshot.Finding) bool { return f.Damage })

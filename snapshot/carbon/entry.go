@@ -90,6 +90,8 @@ type Entry struct {
 	Start, End int64
 	// RetiredAt is 0 unless the entry has a deletion time that can be trusted.
 	RetiredAt int64
+	// retiredOn is a deletion date from before 1.3, taken as UTC. It is in its writer's zone, so it starts no countdown.
+	retiredOn int64
 	// ChangedAt is the time of the last DELETE, UPDATE or DROP PARTITION.
 	ChangedAt int64
 	Size      int64
@@ -157,6 +159,19 @@ func (e *Entry) parse(object gjson.Result) (err error) {
 	return e.checkStatusSpelling()
 }
 
+// HasDeletionTime is true also of a date from before 1.3, for which RetiredAt is 0.
+func (e *Entry) HasDeletionTime() bool { return e.RetiredAt != 0 || e.retiredOn != 0 }
+
+// RetiredByChange reports whether the entry was retired at the moment of its last DELETE, UPDATE or DROP PARTITION.
+func (e *Entry) RetiredByChange() bool {
+	if e.RetiredAt != 0 {
+		return e.RetiredAt == e.ChangedAt
+	}
+	// Every zone is a whole number of quarter hours from UTC. Some dates have no milliseconds.
+	zone := time.UnixMilli(e.retiredOn).Truncate(time.Second).Sub(time.UnixMilli(e.ChangedAt).Truncate(time.Second))
+	return e.retiredOn != 0 && zone.Abs() <= 14*time.Hour && zone%(15*time.Minute) == 0
+}
+
 func (e *Entry) checkStatusSpelling() error {
 	if e.Status.Known() {
 		return nil
@@ -192,8 +207,9 @@ func (e *Entry) set(key, value string) {
 	case keyEnd:
 		e.End = loadTime(value)
 	case keyRetired, keyRetiredOld:
-		// A date from before 1.3 is in an unknown zone, so it starts no countdown.
-		e.RetiredAt = max(e.RetiredAt, number(value))
+		if e.RetiredAt = max(e.RetiredAt, number(value)); !digits(value) && loadTime(value) >= Earliest {
+			e.retiredOn = loadTime(value)
+		}
 	case keyMerged:
 		e.MergedInto = value
 	case keyVisibility:

@@ -169,3 +169,15 @@ func portableLine(line string) string {
 	}
 	return strings.Replace(line, setting, key+"="+value, 1)
 }
+
+// AmbiguousSettings returns the lines of a policy file whose durations have the unit M.
+func AmbiguousSettings(data []byte) (settings []string) {
+	lines, _ := policyLines(data) // ParsePolicy reports that.
+	for _, line := range lines {
+		line = withoutComment(line)
+		if key, _, err := ParseSetting(line); err == nil && (key == Retention || key == TableRetention) && IsAmbiguous(line) {
+			settings = append(settings, line)
+		}
+	}
+	return settings
+}

@@ -104,6 +104,22 @@ func (c *client) arrived(file *fileInfo, name string, otherwise error) error {
 // Remove implements store.Store.
 func (s *Store) Remove(name string) error { return s.remove(name, false) }
 
+// RemoveListed is Remove, in one call, for a file that the caller has listed and whose
+// name is never used again. An empty folder of that name would be removed too.
+func (s *Store) RemoveListed(name string) error {
+	return s.do("remove", name, func(c *client) error {
+		reply, err := c.call("delete", args{"src": name, "recursive": false})
+		if err != nil || reply.get("result").Bool() {
+			return absent(err)
+		}
+		// The namenode does not say why it deleted nothing.
+		if _, err = c.stat(name); err == nil {
+			err = fault{syscall.EIO, "the namenode did not delete it"}
+		}
+		return err
+	})
+}
+
 // RemoveDir implements store.Store.
 func (s *Store) RemoveDir(name string) error { return s.remove(name, true) }
 

@@ -32,6 +32,18 @@ func (d Disk) Remove(name string) error {
 	return nil
 }
 
+// RemoveListed is Remove for a file that was listed, and whose name is never used again. That spares a remote store a look.
+func (d Disk) RemoveListed(name string) error {
+	st, ok := d.Store.(interface{ RemoveListed(name string) error })
+	if !ok {
+		return d.Remove(name)
+	}
+	if err := st.RemoveListed(name); !store.IsMissing(err) {
+		return err
+	}
+	return nil
+}
+
 // Create writes a whole, synced file, or leaves none.
 func (d Disk) Create(name string, data []byte, like fs.FileInfo) error {
 	err := d.Store.Create(name, data, like)

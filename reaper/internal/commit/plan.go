@@ -47,6 +47,8 @@ type Plan struct {
 	added []*carbon.Entry
 	notes []journal.Note
 	noted map[journal.Key]int
+	// unlogged has the indexes of the steps that get no event.
+	unlogged map[int]bool
 	// history, if not nil, is the new content of the file that was historyInfo.
 	history     []byte
 	historyInfo fs.FileInfo
@@ -68,7 +70,7 @@ func NewPlan(s *snapshot.Survey) *Plan {
 
 // NewLockedPlan is NewPlan for a table that was read under its locks, and is for [Locks.Commit] only.
 func NewLockedPlan(t *snapshot.Table, now time.Time) *Plan {
-	return &Plan{Table: t, Now: now, edits: map[*carbon.Entry]*carbon.Entry{}, noted: map[journal.Key]int{}}
+	return &Plan{Table: t, Now: now, edits: map[*carbon.Entry]*carbon.Entry{}, noted: map[journal.Key]int{}, unlogged: map[int]bool{}}
 }
 
 // Replace puts another entry in the place of a stored one.
@@ -138,6 +140,12 @@ func (p *Plan) Step(action, segment, detail string) *Step {
 	return &p.Steps[len(p.Steps)-1]
 }
 
+// Routine is Step for upkeep that may recur without end. It gets no event, since the journal keeps only the newest.
+func (p *Plan) Routine(action, segment, detail string) {
+	p.unlogged[len(p.Steps)] = true
+	p.Step(action, segment, detail)
+}
+
 func (p *Plan) encode(by string) {
 	if p.line != nil {
 		return
@@ -162,7 +170,10 @@ func stagedName() string { return journal.StagedPrefix + rand.Text() }
 // events sums the steps up, one event for each action.
 func (p *Plan) events(by string) []journal.Event {
 	var events []journal.Event
-	for _, step := range p.Steps {
+	for n, step := range p.Steps {
+		if p.unlogged[n] {
+			continue
+		}
 		i := slices.IndexFunc(events, func(e journal.Event) bool { return e.Action == step.Action })
 		if i < 0 {
 			i, events = len(events), append(events, journal.Event{At: p.Now.UTC(), By: by, Action: step.Action, Detail: step.Detail})

@@ -1,7 +1,10 @@
 package gather
 
 import (
+	"fmt"
+	"math"
 	"slices"
+	"time"
 
 	"carbonfs/snapshot/internal/rules"
 )
@@ -10,7 +13,7 @@ import (
 func (s *Survey) setDeadlines(items []*Item) {
 	timing := rules.Timing{Now: s.Now, Settings: s.Settings, NotBefore: s.w.notBefore(s.Settings), TableHold: s.Trash.TableHold(), Stage: s.stage}
 	if s.purpose == ForDisplay && s.StatusInfo != nil {
-		timing.Written = s.StatusInfo.ModTime()
+		timing.Written, timing.Shown = s.StatusInfo.ModTime(), s.firstShown(items)
 	}
 	if s.parent != nil {
 		timing.Parent = &rules.Parent{Name: s.parent.Name, Trash: s.parent.Trash, Paused: s.parent.Settings.Paused, Following: map[*Item]bool{}}
@@ -26,6 +29,18 @@ func (s *Survey) setDeadlines(items []*Item) {
 	if len(timing.Open) > 0 || timing.Settings.Keep > 0 {
 		rules.Deadlines(items, timing)
 	}
+}
+
+// firstShown returns when this process first showed each dead load and orphan. Until a reaper
+// records a first sighting they count from then, since their names would otherwise keep changing.
+func (s *Survey) firstShown(items []*Item) map[*Item]time.Time {
+	shown := map[*Item]time.Time{}
+	for _, it := range items {
+		if it.Kind == rules.DeadLoad || it.Kind == rules.Orphan {
+			shown[it], _ = reuse(s.w, fmt.Sprint("shown ", s.Dir, it.Key), math.MaxInt64, func() (time.Time, error) { return s.Now, nil }) // It cannot fail.
+		}
+	}
+	return shown
 }
 
 // newestVerdicts judges the newest items, until --keep has as many as it spares.

@@ -53,16 +53,30 @@ func (d *DeletedTable) Endless() bool { return d.item.Endless() }
 // Deleted returns all that a folder has of deleted tables, newest first,
 // including those that are half deleted, half recalled or half reaped.
 func (w *Warehouse) Deleted(folder string, purpose Purpose) ([]*DeletedTable, error) {
-	infos, err := w.Store.List(path.Join(folder, journal.DeletedDir))
+	homes, err := w.Homes(folder)
+	return w.DeletedIn(homes, purpose), err
+}
+
+// Homes returns the folders in which a folder keeps its deleted tables.
+func (w *Warehouse) Homes(folder string) (homes []string, _ error) {
+	dir := path.Join(folder, journal.DeletedDir)
+	infos, err := w.Store.List(dir)
 	if err != nil && !store.IsMissing(err) {
 		return nil, fmt.Errorf("%s: %w", w.Name(folder), err)
 	}
-	var all []*DeletedTable
 	for _, info := range infos {
-		if !info.IsDir() {
-			continue
+		if info.IsDir() {
+			homes = append(homes, Join(dir, info.Name()))
 		}
-		d := &DeletedTable{Folder: folder, Home: path.Join(folder, journal.DeletedDir, info.Name())}
+	}
+	return homes, nil
+}
+
+// DeletedIn is Deleted for some of one folder's homes. Tables with one name and
+// one deadline are numbered, so their names are right only if all are given.
+func (w *Warehouse) DeletedIn(homes []string, purpose Purpose) (all []*DeletedTable) {
+	for _, home := range homes {
+		d := &DeletedTable{Folder: path.Clean(strings.TrimSuffix(path.Dir(home), journal.DeletedDir)), Home: home}
 		if d.Claimed = strings.HasSuffix(d.Home, ClaimedSuffix); !d.Claimed {
 			if err := w.readDeleted(d, purpose); err != nil {
 				d.Flaw = fmt.Errorf("%s: %w", w.Name(d.Home), err)
@@ -78,7 +92,7 @@ func (w *Warehouse) Deleted(folder string, purpose Purpose) ([]*DeletedTable, er
 			names[d.Name] = &d.item
 		}
 	}
-	return all, nil
+	return all
 }
 
 func (w *Warehouse) readDeleted(d *DeletedTable, purpose Purpose) error {
@@ -119,6 +133,15 @@ func (w *Warehouse) readDeleted(d *DeletedTable, purpose Purpose) error {
 // IsNamed reports whether the table is in the trash under this name, with or without its deadline.
 func (d *DeletedTable) IsNamed(name string) bool {
 	return d.Dir != "" && (d.Name == name || d.Manifest.Table == name)
+}
+
+// DeletedNamed returns those of some deleted tables that a name may mean. An entry's
+// own name comes before a table's, which can look like one.
+func DeletedNamed(all []*DeletedTable, name string) []*DeletedTable {
+	if i := slices.IndexFunc(all, func(d *DeletedTable) bool { return d.Dir != "" && d.Name == name }); i >= 0 {
+		return all[i : i+1]
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(d *DeletedTable) bool { return !d.IsNamed(name) })
 }
 
 // Below returns every file and folder in dir, which is absolute.

@@ -35,6 +35,8 @@ type Inventory struct {
 	Tables []string
 	// Folders are those that hold tables, or may hold deleted ones.
 	Folders []string
+	// Links are the symbolic links that lead to tables. Those tables are passed over.
+	Links []string
 	// Errors are for folders that could not be searched.
 	Errors []error
 }
@@ -62,9 +64,13 @@ func (w *Warehouse) Discover(dir string, known func(dir string) bool) Inventory 
 			case v.ours:
 				found.Folders = append(found.Folders, v.dir)
 			}
-			next = append(next, v.children...)
+			next, found.Links = append(next, v.children...), append(found.Links, v.links...)
 		}
 		level = next
+	}
+	slices.Sort(found.Links)
+	for _, link := range found.Links {
+		w.warn("%s: %s; %s", w.Name(link), LinkDetail, LinkRemedy)
 	}
 	slices.Sort(found.Tables)
 	slices.Sort(found.Folders)
@@ -77,6 +83,7 @@ type visit struct {
 	// inTable is set below a table's own folder.
 	inTable, table, ours bool
 	children             []visit
+	links                []string
 	err                  error
 }
 
@@ -91,6 +98,9 @@ func (w *Warehouse) visit(v *visit) {
 	inTable := v.inTable || v.table
 	for _, info := range infos {
 		v.ours = v.ours || info.Name() == journal.Dir
+		if info.Mode()&fs.ModeSymlink != 0 && w.leadsToTables(Join(v.dir, info.Name())) {
+			v.links = append(v.links, Join(v.dir, info.Name()))
+		}
 		if v.err == nil && maySearch(info) && (!inTable || MayHoldTable(info.Name())) {
 			v.children = append(v.children, visit{dir: path.Join(v.dir, info.Name()), inTable: inTable})
 		}

@@ -26,7 +26,7 @@ func (s *Survey) findLocks() {
 		}
 		s.Site.TableID = s.Schema.TableID
 	}
-	if values[journal.LockType] == "zookeeper" || values[journal.LockType] == "" && values[journal.ZooKeeper] != "" {
+	if s.Settings.UsesZooKeeper() {
 		s.MayCreateLock = true
 		if s.Site.ZooKeeper = values[journal.ZooKeeper]; s.Site.ZooKeeper == "" {
 			s.freeze(errors.New("it is read-only, since lock-type is zookeeper and no server is named; set zookeeper=HOST:PORT in its policy"), false)

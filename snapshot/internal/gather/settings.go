@@ -26,7 +26,12 @@ func (w *Warehouse) Settings(dir string, purpose Purpose) (rules.Settings, error
 		files = append(files, rules.PolicyFile{Name: name, Policy: policy})
 	}
 	slices.Reverse(files)
-	return rules.NewSettings(w.Engine, files, w.Flags, w.QueryTime), failed
+	s := rules.NewSettings(w.Engine, files, w.Flags, w.QueryTime)
+	if at := s.Values[journal.LockPath]; path.IsAbs(at) && !store.IsLocal(w.Store) && !s.UsesZooKeeper() {
+		w.warn("%s sets the lock path %s, which has no scheme, so each engine and each carbonfs locks on its own host's disk, and keeps no other host out; "+
+			"set carbon.lock.path and lock-path to a URL, such as %s", s.From[journal.LockPath], at, w.Store.URL(at))
+	}
+	return s, failed
 }
 
 func (w *Warehouse) readPolicy(name string) (journal.Policy, error) {
@@ -36,6 +41,9 @@ func (w *Warehouse) readPolicy(name string) (journal.Policy, error) {
 	}
 	if err != nil {
 		return nil, err
+	}
+	for _, setting := range journal.AmbiguousSettings(data) {
+		w.warn("%s has %s, in which M means minutes, not months; write m for minutes, or give days, such as 180d", name, setting)
 	}
 	return journal.ParsePolicy(data)
 }

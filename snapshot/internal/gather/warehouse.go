@@ -2,6 +2,7 @@ package gather
 
 import (
 	"errors"
+	"fmt"
 	"hash/maphash"
 	"sync"
 	"time"
@@ -26,6 +27,8 @@ var ErrNotTable = errors.New("not a CarbonData table")
 // Options are one process's settings. Policy files have the rest.
 type Options struct {
 	Now func() time.Time
+	// Warn, if not nil, is told of what is probably a mistake, each time that is seen.
+	Warn func(text string)
 	// Flags can lengthen what policy files set.
 	Flags journal.Policy
 	// Engine has the lock settings from carbon.properties, and EngineFlaw says
@@ -83,3 +86,9 @@ func New(st store.Store, locks *store.Locks, opts Options) *Warehouse {
 
 // Sum hashes a value, alike for as long as the Warehouse lasts.
 func Sum[T comparable](t *Table, value T) uint64 { return maphash.Comparable(t.w.seed, value) }
+
+func (w *Warehouse) warn(format string, args ...any) {
+	if w.Warn != nil {
+		w.Warn(fmt.Sprintf(format, args...))
+	}
+}

@@ -15,7 +15,7 @@ import (
 type Finding struct {
 	Table string `json:"table"`
 	// Kind is damaged, missing-files, counted-twice, duplicate-id, only-copy or gone,
-	// which are damage; or unfinished, leak, orphan, dropped-partition, stale-time or read-only.
+	// which are damage; or unfinished, leak, orphan, unrecorded, symlink, dropped-partition, stale-time or read-only.
 	Kind    string `json:"kind"`
 	Damage  bool   `json:"damage"`
 	Segment string `json:"segment,omitempty"`
@@ -37,7 +37,7 @@ func Check(s *gather.Survey) []Finding {
 		findings = append(findings, f)
 	}
 	if s.Unreadable == nil {
-		findings = slices.Concat(findings, checkLive(s), checkLosses(s), checkHeld(s), checkUnfinished(s), checkLeftovers(s))
+		findings = slices.Concat(findings, checkLive(s), checkLosses(s), checkHeld(s), checkUnfinished(s), checkLeftovers(s), checkParked(s))
 	}
 	for i := range findings {
 		findings[i].Table = s.Name
@@ -93,6 +93,24 @@ func checkLeftovers(s *gather.Survey) []Finding {
 		})
 	}
 	return findings
+}
+
+func checkParked(s *gather.Survey) []Finding {
+	if s.Flaw() != nil {
+		return nil // That covers the parked files too.
+	}
+	files, err := s.UnrecordedParked()
+	if err != nil {
+		return []Finding{{Kind: "damaged", Damage: true, Detail: err.Error(), Remedy: "check your access to " + journal.ParkedDir}}
+	}
+	if len(files.List) == 0 {
+		return nil
+	}
+	return []Finding{{
+		Kind: "unrecorded", Bytes: files.Bytes(),
+		Detail: fmt.Sprintf("parked files belong to nothing in the trash, as after a backup was copied over the table: %d in all, such as %s", len(files.List), files.List[0].Path),
+		Remedy: "carbonfs never deletes them; if a live segment is missing files, copy them back from there, and otherwise remove them yourself",
+	}}
 }
 
 // CheckDeleted reports what is wrong with a folder's deleted tables.

@@ -32,6 +32,10 @@ type Usage struct {
 	Problem  string `json:"problem,omitempty"`
 	// Damage says which rows are lost or at risk in a table that can still be changed.
 	Damage string `json:"damage,omitempty"`
+	// Exposed counts the held or shielded segments that are not marked, and so not yet safe from the engines' cleanup.
+	Exposed int `json:"exposed_segments,omitempty"`
+	// Unrecorded is the size of parked files that belong to nothing in the trash.
+	Unrecorded int64 `json:"unrecorded_bytes,omitempty"`
 }
 
 func earlier(a, b time.Time) time.Time {
@@ -85,10 +89,15 @@ func TableUsage(s *gather.Survey, thorough bool) Usage {
 	sizes := make([]int64, len(s.Trash.Items))
 	gather.Each(len(sizes), gather.ParallelReads, func(i int) { sizes[i], _ = s.Size(s.Trash.Items[i]) })
 	for i, it := range s.Trash.Items {
-		u.count(it, sizes[i], s.Now, u.ReadOnly == "")
+		if u.count(it, sizes[i], s.Now, u.ReadOnly == ""); isExposed(s, it) {
+			u.Exposed++
+		}
 	}
 	if thorough && s.Frozen == nil {
 		u.Leaked = leakedBytes(s)
+		for _, f := range checkParked(s) {
+			u.Unrecorded += f.Bytes
+		}
 		if findings := slices.Concat(checkLosses(s), checkHeld(s)); len(findings) > 0 {
 			u.Damage = s.Name + ": " + findings[0].Detail + "; " + findings[0].Remedy
 		}
@@ -102,6 +111,14 @@ func TableUsage(s *gather.Survey, thorough bool) Usage {
 		}
 	}
 	return u
+}
+
+func isExposed(s *gather.Survey, it *rules.Item) bool {
+	until, stored := rules.MarkUntil(it, s.Settings.Shield, s.Now), s.Meta().Entry(it.Key)
+	if it.Endless() {
+		until = s.Now.AddDate(50, 0, 0) // Its mark is a century from when it was made.
+	}
+	return it.Kind.HasEntry() && !until.IsZero() && (stored.Status != carbon.Failure || stored.RetiredAt < until.UnixMilli())
 }
 
 // DeletedUsage gives the bytes of a table in the trash.

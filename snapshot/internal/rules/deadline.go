@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -15,7 +16,9 @@ type Timing struct {
 	NotBefore time.Time
 	// Written, if set, stands in for the first sighting of a retired segment
 	// that the reaper has not seen yet. Otherwise such a segment counts from Now.
-	Written   time.Time
+	Written time.Time
+	// Shown does the same for what has no such time, like a dead load.
+	Shown     map[*Item]time.Time
 	TableHold *journal.Hold
 	// Stage is the id of the segment that an unfinished INSERT STAGE needs, or "".
 	Stage Fact[string]
@@ -61,7 +64,7 @@ func (t *Timing) start(it *Item) {
 	case !t.Written.IsZero() && it.Kind.HasEntry() && it.Kind != DeadLoad:
 		it.Since, it.Unseen = t.Written, true
 	default:
-		it.Since, it.Unseen = t.Now, true
+		it.Since, it.Unseen = cmp.Or(t.Shown[it], t.Now), true
 	}
 	retention := t.Settings.Retention
 	if it.Kind == DeletedTable {

@@ -82,3 +82,8 @@ func CheckShort(s Settings, key string) error {
 	}
 	return fmt.Errorf("%s sets %s=%s, and under 60m a running query can lose its files; lengthen it, or pass --allow-short-retention", s.From[key], key, s.Values[key])
 }
+
+// UsesZooKeeper reports whether the locks are in ZooKeeper, and not in files.
+func (s Settings) UsesZooKeeper() bool {
+	return s.Values[journal.LockType] == "zookeeper" || s.Values[journal.LockType] == "" && s.Values[journal.ZooKeeper] != ""
+}

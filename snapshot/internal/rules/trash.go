@@ -67,9 +67,9 @@ func (t *Trash) segment(e *carbon.Entry) *Item {
 		t.sources[e.MergedInto] = append(t.sources[e.MergedInto], it)
 	case t.neverFinished(e):
 		it.Kind, it.Reason = FailedLoad, "load failed"
-	case e.RetiredAt == 0:
+	case !e.HasDeletionTime():
 		it.Kind, it.Reason = Overwritten, "overwritten"
-	case e.RetiredAt == e.ChangedAt:
+	case e.RetiredByChange():
 		it.Kind, it.Reason = Emptied, "emptied"
 	}
 	if t.LiveAncestor(e.ID) != nil {

@@ -49,10 +49,8 @@ func (t View) List(dir string) ([]Node, error) {
 		return nil, t.Unreadable
 	}
 	infos, err := t.Warehouse().Store.List(t.Path(dir))
-	if store.IsMissing(err) {
-		if parked, ok := t.findParked(dir); ok {
-			return t.listParked(parked.Path)
-		}
+	if note := t.parkedIn(dir, store.IsMissing(err)); note != nil {
+		return t.listParked(*note, dir)
 	}
 	if err != nil {
 		return nil, err
@@ -124,31 +122,6 @@ func (t View) node(dir string, info fs.FileInfo, s visibility) Node {
 		n.Stamp = t.Stamp(name, info.IsDir())
 	}
 	return n
-}
-
-// findParked lets a query finish that was reading a segment when a recall parked it.
-func (t View) findParked(name string) (Node, bool) {
-	for _, note := range t.Meta().Parked {
-		if !t.InGrace(note.Key) || !slices.ContainsFunc(note.Park.Paths, func(file string) bool { _, ok := store.Within(name, file); return ok }) {
-			continue
-		}
-		// The file may move between our two looks.
-		for _, at := range []string{t.Path(name), t.Path(gather.Join(note.ParkedAt(), name))} {
-			if info, err := t.Warehouse().Store.Stat(at); err == nil {
-				return Node{Name: path.Base(name), Path: at, Info: info}, true
-			}
-		}
-	}
-	return Node{}, false
-}
-
-func (t View) listParked(dir string) ([]Node, error) {
-	infos, err := t.Warehouse().Store.List(dir)
-	nodes := make([]Node, len(infos))
-	for i, info := range infos {
-		nodes[i] = Node{Name: info.Name(), Path: path.Join(dir, info.Name()), Info: info}
-	}
-	return nodes, err
 }
 
 // Stamp changes when a folder's listing may have changed, or a file may have left the view.

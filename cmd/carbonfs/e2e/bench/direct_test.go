@@ -3,6 +3,7 @@ package bench_test
 import (
 	"fmt"
 	"os"
+	"syscall"
 	"testing"
 	"time"
 
@@ -36,13 +37,20 @@ func BenchmarkHDFSDirectIO(b *testing.B) {
 				scan(m.Dir, row.piece)
 			}
 			process := &mounted{pid: m.Pid()}
-			before := process.cpu(b)
+			before := process.cpu(b) + ownCPU(b)
 			took[side] = append(took[side], timed(func() { scan(m.Dir, row.piece) }))
-			cpu[side] = append(cpu[side], process.cpu(b)-before)
+			cpu[side] = append(cpu[side], process.cpu(b)+ownCPU(b)-before)
 			m.Unmount()
 		}
 		ours, theirs := median(took[0]), median(took[1])
-		fmt.Printf("| HDFS, %s of %d MiB | The same with `--no-direct-io` | None | %.2f× (%s / %s; the mount's CPU %s / %s) | - |\n",
+		fmt.Printf("| HDFS, %s of %d MiB | The same with `--no-direct-io` | None | %.2f× (%s / %s; CPU of the mount and the reader %s / %s) | - |\n",
 			row.work, size>>20, float64(ours)/float64(theirs), millis(ours), millis(theirs), millis(median(cpu[0])), millis(median(cpu[1])))
 	}
+}
+
+// ownCPU includes the kernel's work on the page cache, which the reader pays for.
+func ownCPU(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	rig.Must(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }

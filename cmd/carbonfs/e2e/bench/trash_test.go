@@ -1,6 +1,7 @@
 package bench_test
 
 import (
+	"bytes"
 	"fmt"
 	"io/fs"
 	"path/filepath"
@@ -50,4 +51,32 @@ func countFiles(b *testing.B, root string) (n int) {
 		return err
 	}))
 	return n
+}
+
+func BenchmarkManyDeletedTables(b *testing.B) {
+	works := []string{"`mv` to the trash", "`ls -l`", "`purge`"}
+	many := scaled(2000)
+	var took [2][3][]time.Duration
+	for round := range 2 * 3 {
+		side, tables := round%2, []int{many, many / 10}[round%2]
+		root, remove := scratchStore(b, storetest.Synthetic{Tables: tables, Live: 1})
+		m := mount(b, root, "--no-reap").settle(b)
+		for i, work := range []func(){
+			func() { rig.Output(b, "sh", "-c", `cd "$0"/sales && mv t* .trash/`, m.dir) },
+			func() {
+				rig.Equal(b, "tables listed", bytes.Count(rig.Output(b, "ls", "-l", m.dir+"/sales/.trash"), []byte("@expires-")), tables)
+			},
+			func() { rig.Output(b, storetest.Binary(b), "purge", root, "--all", "--yes") },
+		} {
+			before := m.cpu(b)
+			took[side][i] = append(took[side][i], timed(work))
+			b.Logf("%s of %d: %s of the mount's CPU", works[i], tables, millis(m.cpu(b)-before))
+		}
+		rig.Equal(b, "files left", countFiles(b, root+"/sales/.carbonfs/deleted"), 0)
+		m.unmount()
+		remove()
+	}
+	for i, work := range works {
+		printTimes(fmt.Sprintf("%s of %s deleted tables", work, commas(many)), commas(many/10)+" tables", 12, median(took[0][i]), median(took[1][i]))
+	}
 }
