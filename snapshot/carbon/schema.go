@@ -102,3 +102,18 @@ func ViewReads(data []byte, name string) (bool, error) {
 		return path.Base(table.Get("tablePath").Str) == name || strings.EqualFold(table.Get("tableName").Str, name)
 	}), nil
 }
+
+// DataMapNames reports whether a _system/*.dmschema file is of a view that reads,
+// or is, the table with this id. One _system serves all databases, so engines go by
+// names only where there are no ids: byID is then false, and ViewReads has the answer.
+func DataMapNames(data []byte, id string) (names, byID bool) {
+	if id == "" || validJSON(string(data)) != nil {
+		return false, false
+	}
+	view := gjson.ParseBytes(data)
+	byID = true
+	for _, table := range append(view.Get("parentTables").Array(), view.Get("relationIdentifier")) {
+		names, byID = names || strings.EqualFold(table.Get("tableId").Str, id), byID && table.Get("tableId").Str != ""
+	}
+	return names && !isIndexProvider(view.Get("providerName").Str), byID || names
+}

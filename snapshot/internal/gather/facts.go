@@ -173,8 +173,18 @@ func (s *Survey) unindexed(it *Item) (string, error) {
 	return "", nil
 }
 
-// lateDelta names a delta for one of a parked segment's data files, in the place that the segment has left.
+// lateDelta names the tableupdatestatus of a statement that a recall overtook, or a
+// delta for one of the parked segment's data files, in the place that the segment has left.
 func (s *Survey) lateDelta(it *Item) (string, error) {
+	metadata, err := s.listing(carbon.MetadataDir)
+	if err != nil {
+		return "", err
+	}
+	for _, file := range metadata.files {
+		if s.meta.Overtook(it.Park, carbon.UpdateFileStamp(file.Info.Name())) {
+			return file.Path, nil
+		}
+	}
 	if s.meta.ByID(it.Key.ID) != nil {
 		return "", nil // The names of deltas do not tell it from the later segment with its id.
 	}

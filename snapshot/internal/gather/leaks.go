@@ -144,7 +144,10 @@ func (sc *scanning) updateFiles() error {
 		return err
 	}
 	for _, file := range in.files {
-		if stamp := carbon.UpdateFileStamp(file.Info.Name()); stamp != 0 && stamp < carbon.UpdateFileStamp(sc.meta.UpdateFile()) && !file.Info.IsDir() {
+		stamp := carbon.UpdateFileStamp(file.Info.Name())
+		// It may be all that shows a MERGE to have run across a recall.
+		isEvidence := slices.ContainsFunc(sc.meta.Parked, func(note journal.Note) bool { return sc.meta.Overtook(note.Park, stamp) })
+		if stamp != 0 && stamp < carbon.UpdateFileStamp(sc.meta.UpdateFile()) && !file.Info.IsDir() && !isEvidence {
 			sc.leakFile(file, "superseded tableupdatestatus")
 		}
 	}

@@ -26,7 +26,7 @@ func (s *Survey) checkStatusKept() error {
 			return nil, err
 		}
 		if now, err := s.w.Reread(s.Dir); err != nil || now.status != s.status {
-			return nil, nil // A load has begun since tablestatus was read. No change is committed on this version.
+			return nil, err // A load has begun since tablestatus was read. No change is committed on this version.
 		}
 		return rules.CheckRecorded(unrecorded, history), nil
 	})

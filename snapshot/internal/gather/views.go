@@ -32,6 +32,12 @@ func (s *Survey) viewIn(system string) (bool, error) {
 		if err != nil {
 			return false, err
 		}
+		if names, byID := carbon.DataMapNames(data, s.tableID()); isOld && byID {
+			if names {
+				return true, nil
+			}
+			continue
+		}
 		for _, table := range []string{path.Base(s.Dir), s.w.TrueName(s.Dir)} {
 			reads, err := carbon.ViewReads(data, table)
 			if err != nil {
@@ -43,4 +49,11 @@ func (s *Survey) viewIn(system string) (bool, error) {
 		}
 	}
 	return false, err
+}
+
+func (s *Survey) tableID() string {
+	if s.Schema == nil {
+		return ""
+	}
+	return s.Schema.TableID
 }

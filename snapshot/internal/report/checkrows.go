@@ -34,15 +34,28 @@ func remedyFor(s *gather.Survey, e *carbon.Entry, c *rules.Contents, err error) 
 	if !rules.IsDamage(err) {
 		return "check that the store can be read"
 	}
-	if c.NoSegmentFile {
-		if text, ok := s.RebuiltSegmentFile(e); ok {
-			return "its data files are all there, so write that file again, with this one line: " + text
-		}
+	if remedy := rewriteSegmentFile(s, e, c); remedy != "" {
+		return remedy
 	}
 	if sources := s.Trash.Sources(e.ID); len(sources) > 0 {
 		return "restore the file from a backup, or undo its compaction by recalling segment " + sources[0].Key.ID
 	}
+	for _, it := range s.Trash.Items {
+		if it.Kind == rules.Parked && slices.Contains(s.Meta().LiveSources(it), rules.Segment{Entry: e}) {
+			return "restore the file from a backup, or recall " + it.Key.ID + ", which has its rows"
+		}
+	}
 	return "restore the file from a backup, or delete the segment and load its rows again"
+}
+
+// rewriteSegmentFile is the remedy for a segment that has lost its .segment file and nothing else, or "".
+func rewriteSegmentFile(s *gather.Survey, e *carbon.Entry, c *rules.Contents) string {
+	if c.NoSegmentFile {
+		if text, ok := s.RebuiltSegmentFile(e); ok {
+			return "its data files are all there, so write " + gather.Join(carbon.SegmentsDir, e.SegmentFile) + " again, with this one line: " + text
+		}
+	}
+	return ""
 }
 
 // checkLosses finds what the reaper keeps because it may be the only copy of some rows.
@@ -63,7 +76,7 @@ func checkLosses(s *gather.Survey) (findings []Finding) {
 	return findings
 }
 
-// checkHeld finds the held segments that an engine has deleted all the same.
+// checkHeld finds the held segments that an engine has deleted all the same, or that have lost their .segment file.
 func checkHeld(s *gather.Survey) (findings []Finding) {
 	held := slices.DeleteFunc(slices.Clone(s.Trash.Items), func(it *rules.Item) bool { return it.Hold == nil })
 	for _, it := range slices.Concat(goneWhileHeld(s), s.LostData(held, true)) {
@@ -71,6 +84,19 @@ func checkHeld(s *gather.Survey) (findings []Finding) {
 			Kind: stateGone, Damage: true, Segment: it.Key.ID, Detail: "an engine, or someone by hand, deleted segment " + it.Key.ID + " while it was held",
 			Remedy: "restore its files from a backup if you need them; `carbonfs release` ends this alarm",
 		})
+	}
+	for _, it := range held {
+		if !it.Kind.HasEntry() {
+			continue
+		}
+		// Its countdown gives any other reason why it cannot be recalled.
+		if c, err := s.Contents(rules.SegmentOf(it)); err == nil {
+			if remedy := rewriteSegmentFile(s, it.Entry, c); remedy != "" {
+				findings = append(findings, Finding{
+					Kind: "missing-files", Damage: true, Segment: it.Key.ID, Detail: fmt.Sprintf("held segment %s cannot be recalled, since %v", it.Key.ID, c.Flaw), Remedy: remedy,
+				})
+			}
+		}
 	}
 	return findings
 }

@@ -52,7 +52,8 @@ type Facts struct {
 	Owners map[string]Fact[*Owners]
 	// Unindexed names, by segment, a bloom or Lucene index that has no files for it, or is "".
 	Unindexed map[journal.Key]Fact[string]
-	// LateDeltas names, by parked segment, a delta that was written for it after it left, or is "".
+	// LateDeltas names, by parked segment, a delta or a tableupdatestatus that a statement wrote
+	// after it left, and which began before that, or is "".
 	LateDeltas map[journal.Key]Fact[string]
 
 	// Indexes are the table's secondary indexes.

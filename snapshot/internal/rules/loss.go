@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 
 	"carbonfs/snapshot/carbon"
@@ -41,7 +40,7 @@ func (t *Trash) DeletionNeeds(items []*Item, history Fact[[]*carbon.Entry]) (nee
 		case Emptied:
 			needs.Counted = append(needs.Counted, SegmentOf(it))
 		case Parked:
-			needs.Late = append(needs.Late, it)
+			needs.Late, needs.Counted = append(needs.Late, it), append(needs.Counted, t.LiveSources(it)...)
 		case Compacted:
 			for id := it.Entry.MergedInto; id != "" && !seen[id]; {
 				seen[id] = true
@@ -80,7 +79,7 @@ func (j *judge) loss(it *Item) error {
 		}
 		return err
 	case Parked:
-		return j.lateWrite(it)
+		return j.parkedLoss(it)
 	}
 	return nil
 }
@@ -105,36 +104,6 @@ func (j *judge) rowsLeft(it *Item) (int64, error) {
 		return 0, nil
 	}
 	return max(0, c.Rows()), nil
-}
-
-// lateWrite finds a statement that was reading a segment when a recall parked
-// it, and has changed it since. The sources still have the old rows.
-func (j *judge) lateWrite(it *Item) error {
-	deletions, err := j.facts.Deletions.Get()
-	if err != nil {
-		return err
-	}
-	const doubled = ", so rows that it changed may now be read twice, or read though deleted"
-	if lateDeletions(it, deletions) > 0 {
-		return &Loss{it.Key.ID, "a MERGE or another statement changed segment " + it.Key.ID + " after it was parked" + doubled,
-			"recall " + it.Key.ID + ", which redoes its compaction and lets the change take effect"}
-	}
-	delta, err := j.facts.LateDeltas[it.Key].Get()
-	if delta != "" {
-		return &Loss{it.Key.ID, "a MERGE or another statement wrote " + delta + " after segment " + it.Key.ID + " was parked" + doubled,
-			"if it has committed, delete the segment that it loaded and run it again; then purge " + it.Key.ID + " by name"}
-	}
-	return err
-}
-
-// lateDeletions counts the rows of tableupdatestatus that are about a parked segment's own files.
-func lateDeletions(it *Item, deletions Deletions) (count int) {
-	for _, row := range deletions.BySegment[it.Key.ID] {
-		if carbon.ParseName(path.Base(row.File)).Stamp == it.Key.Start {
-			count++
-		}
-	}
-	return count
 }
 
 // proof is the result of showing that a merged segment, or what it was merged into in its turn, has its sources' rows.

@@ -60,11 +60,7 @@ func (t *Trash) RecallNeeds(items []*Item) (needs Needs) {
 			returning(it)
 		case Parked:
 			returning(it)
-			for _, source := range it.Park.Sources {
-				if e := t.Entry(source.Key); e != nil && e.Status.Live() {
-					needs.Counted = append(needs.Counted, Segment{Entry: e})
-				}
-			}
+			needs.Late, needs.Counted = append(needs.Late, it), append(needs.Counted, t.LiveSources(it)...)
 		case Compacted:
 			for merged := t.byID[it.Entry.MergedInto]; !isPastRecall(merged) && !seen[merged.ID]; merged = t.byID[merged.MergedInto] {
 				seen[merged.ID] = true
@@ -157,14 +153,7 @@ func (j *judge) redo(it *Item) (*Recall, error) {
 		if e == nil || !e.Status.Live() {
 			return nil, Refuse("its source %s is no longer live", source.ID)
 		}
-		c, err := j.whole(e)
-		if err != nil {
-			return nil, err
-		}
-		if sourceOf(e, c) != source {
-			return nil, Refuse("its source %s has changed since the undo", source.ID)
-		}
-		if err := CheckCommitted(c.Unrecorded, j.Now); err != nil {
+		if err := j.checkUnchanged(e, source); err != nil {
 			return nil, err
 		}
 		recall.Merge = append(recall.Merge, e)
@@ -176,6 +165,9 @@ func (j *judge) redo(it *Item) (*Recall, error) {
 	late := lateDeletions(it, deletions)
 	if len(recall.Merge) == 0 || j.byID[it.Key.ID] != nil || len(deletions.BySegment[it.Key.ID]) > late {
 		return nil, Refuse("another segment has used the id %s since", it.Key.ID)
+	}
+	if err := j.lateWrite(it); err != nil && late == 0 {
+		return nil, err // A redo would only hide that.
 	}
 	c, err := j.whole(it.Entry)
 	if err != nil {
@@ -194,6 +186,25 @@ func (j *judge) redo(it *Item) (*Recall, error) {
 	return recall, j.checkIndexes(it)
 }
 
+// checkUnchanged refuses to retire a source that a statement has changed since the undo. It may have lost files.
+func (j *judge) checkUnchanged(e *carbon.Entry, was journal.Source) error {
+	c, err := j.contents(e)
+	if err != nil {
+		return err
+	}
+	deletions, err := j.facts.Deletions.Get()
+	switch isUntouched := e.SegmentFile == was.SegmentFile && len(deletions.BySegment[e.ID]) == 0; {
+	case err != nil:
+		return err
+	case c.has(isRemote), c.Flaw != nil && sourceOf(e, c) != was && !isUntouched:
+		_, err := j.whole(e)
+		return err
+	case c.Flaw == nil && sourceOf(e, c) != was:
+		return Refuse("its source %s has changed since the undo", e.ID)
+	}
+	return CheckCommitted(c.Unrecorded, j.Now)
+}
+
 // whole returns the contents of a segment whose missing files would make a recall unsafe.
 func (j *judge) whole(e *carbon.Entry) (*Contents, error) {
 	c, err := j.contents(e)
@@ -204,6 +215,8 @@ func (j *judge) whole(e *carbon.Entry) (*Contents, error) {
 		return nil, Doubt("segment %s has files in %s, on another file system, where carbonfs cannot check them", e.ID, f.Dir)
 	}
 	switch {
+	case c.DataLost && !IsShown(e):
+		return nil, Refuse("segment %s is incomplete, since an engine, or someone by hand, deleted its files: %v", e.ID, c.Flaw)
 	case errors.Is(c.Flaw, ErrMissing) && !c.NoSegmentFile:
 		return nil, Refuse("segment %s is incomplete: %v", e.ID, c.Flaw)
 	case c.Flaw != nil:
