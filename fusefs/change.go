@@ -93,6 +93,8 @@ func (f *fileSystem) carryOut(m move) ([]reaper.Step, error) {
 		return f.recallSegment(m)
 	case m.from.kind == inside && m.to.kind == tableTrash:
 		return f.deleteSegment(m)
+	case m.from.kind == tableHistory:
+		return f.restoreVersion(m)
 	case m.from.kind == folderTrash:
 		return f.recallTable(m)
 	case m.from.kind == folder && m.to.kind == folderTrash:
@@ -220,6 +222,7 @@ func (f *fileSystem) SetAttr(cancel <-chan struct{}, in *fuse.SetAttrIn, out *fu
 				return code
 			}
 		}
+	case n.isLockFile() && in.Valid&fuse.FATTR_SIZE != 0 && in.Size == 0: // It is empty anyway.
 	case f.cfg.Reaper == nil || in.Valid&^times != 0 || in.Valid&fuse.FATTR_MTIME == 0:
 		return fuse.EROFS
 	default:

@@ -40,7 +40,10 @@ func (f *fileSystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, o
 	if err != nil {
 		return f.status(err)
 	}
-	if name != draftName || parent.kind != inside || parent.rel() != carbon.MetadataDir {
+	if isLockFile(parent, name) {
+		return f.createLockFile(parent, name, in, out)
+	}
+	if name != draftName || !parent.isTableFolder(carbon.MetadataDir) {
 		return fuse.EROFS
 	}
 	f.mu.Lock()

@@ -43,6 +43,8 @@ type handle struct {
 	node *node
 	open *openFile
 	text []byte
+	// lockFile is set if it keeps a lock file in memory.
+	lockFile *lockFile
 }
 
 func (f *fileSystem) probePassthrough() error {
@@ -78,6 +80,8 @@ func (f *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut)
 	out.OpenFlags = fuse.FOPEN_NOFLUSH | fuse.FOPEN_DIRECT_IO
 	switch {
 	case n.kind == drafted:
+	case n.kind == lockInMemory, n.isLockFile() && in.Flags&syscall.O_ACCMODE != syscall.O_RDONLY:
+		h = f.openLockFile(n)
 	case in.Flags&(syscall.O_ACCMODE|syscall.O_TRUNC) != syscall.O_RDONLY:
 		err = syscall.EROFS
 	case n.kind == countdown:
@@ -87,7 +91,9 @@ func (f *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut)
 		if h.text, err = viewed.Text, findErr; err == nil && h.text == nil {
 			err = syscall.ESTALE
 		}
-	case n.kind == trashed && !f.mayReach(&in.Caller, n.in.dir, n.real()):
+	case n.isPastText():
+		h.text, err = f.pastText(n)
+	case (n.kind == trashed || n.kind == past) && !f.mayReach(&in.Caller, n.in.dir, n.real()):
 		err = syscall.EACCES
 	default:
 		if h.open, err = f.openReal(n, f.retrying.Remove(in.Pid), out); errors.Is(err, syscall.ESTALE) {
@@ -260,6 +266,9 @@ func (f *fileSystem) release(fh uint64) {
 	h := f.handles[fh]
 	delete(f.handles, fh)
 	last := false
+	if h != nil {
+		h.lockFile.close()
+	}
 	if h != nil && h.open != nil {
 		if h.open.handles--; h.open.handles == 0 {
 			h.node.open, last = nil, true

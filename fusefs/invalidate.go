@@ -201,6 +201,7 @@ func (f *fileSystem) expire() {
 		}
 		maps.DeleteFunc(f.lingerings, func(_ lingeringKey, g lingering) bool { return now.After(g.until) })
 		maps.DeleteFunc(f.drafts, func(_ *node, d *draft) bool { return now.After(d.until) })
+		maps.DeleteFunc(f.lockFiles, func(_ lockFileKey, l *lockFile) bool { return l.open == 0 && now.After(l.until) })
 		f.mu.Unlock()
 		for _, id := range due {
 			f.server.InodeNotify(id, 0, 0)

@@ -66,6 +66,10 @@ func (f *fileSystem) lookUp(parent *node, name string, caller *fuse.Caller) (ans
 		return one(f.findInTrash(parent, name, caller))
 	case trashed:
 		return one(f.findInEntry(parent, name, caller))
+	case tableHistory:
+		return one(f.findInHistory(parent, name))
+	case past:
+		return one(f.findInVersion(parent, name, caller))
 	case folderTrash:
 		return one(f.findInFolderTrash(parent, name, caller))
 	default:
@@ -106,10 +110,17 @@ func (f *fileSystem) findInTable(tb *table, parent *node, name string) (answer, 
 		c, err := f.tableTrashOf(tb)
 		return answer{children: []found{c}, in: tb}, err
 	}
-	if c, ok := f.findDraft(parent, name); ok {
+	if rel == snapshot.HistoryName && !tb.deleted {
+		c, err := f.historyFolderOf(tb)
+		return answer{children: []found{c}, in: tb}, err
+	}
+	if c, ok := f.findInMemory(parent, name); ok {
 		return answer{children: []found{c}, in: tb}, nil
 	}
 	t, n, err := f.find(tb, rel)
+	if errors.Is(err, errUnreadable) && parent == tb.root && isVersionName(name) {
+		err = syscall.ENOENT // mv looks here before it restores a lost tablestatus.
+	}
 	if err != nil {
 		return answer{}, err
 	}
@@ -164,7 +175,7 @@ func (f *fileSystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.At
 	if err != nil {
 		return f.status(err)
 	}
-	if n.kind == tableTrash || n.kind == folderTrash {
+	if n.kind == tableTrash || n.kind == folderTrash || n.kind == tableHistory {
 		// The kernel asks before each listing, and must not answer that from its cache.
 		f.server.InodeNotify(n.id, 0, 0)
 		c.ttl = 0

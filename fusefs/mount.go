@@ -102,6 +102,7 @@ type fileSystem struct {
 	expiring           map[*node]time.Time
 	lingerings         map[lingeringKey]lingering
 	drafts             map[*node]*draft
+	lockFiles          map[lockFileKey]*lockFile
 }
 
 // New mounts a store, and returns once the mount answers.
@@ -150,7 +151,7 @@ func newFileSystem(ctx context.Context, w *snapshot.Warehouse, cfg Config) *file
 		brief: cfg.Poll / 2, long: time.Hour, lastID: fuse.FUSE_ROOT_ID,
 		staleName: newQueue[staleName](), changed: newQueue[*table](), crowded: make(chan struct{}, 1),
 		handles: map[uint64]*handle{}, tables: map[string]map[*table]bool{}, expiring: map[*node]time.Time{},
-		lingerings: map[lingeringKey]lingering{}, drafts: map[*node]*draft{},
+		lingerings: map[lingeringKey]lingering{}, drafts: map[*node]*draft{}, lockFiles: map[lockFileKey]*lockFile{},
 	}
 	f.nodes = map[uint64]*node{fuse.FUSE_ROOT_ID: {id: fuse.FUSE_ROOT_ID, ino: 1, kind: folder, isDir: true, detail: &detail{real: w.Store.Root()}}}
 	// These fail only for a size below one.

@@ -34,6 +34,11 @@ const (
 	lingered
 	// drafted is a schema.write that exists only in memory.
 	drafted
+	// lockInMemory is a lock file that the store does not have.
+	lockInMemory
+	tableHistory
+	// past is a version of a table, or something in one.
+	past
 )
 
 // node is an inode that the kernel knows. Its place, kind and detail never change.
@@ -74,6 +79,8 @@ type detail struct {
 	// key and rel place a node in a table's trash.
 	key journal.Key
 	rel string
+	// version, with rel, places a node in a table's history. rel is empty for the version's own folder.
+	version string
 	// home is set on a deleted table.
 	home string
 }

@@ -160,6 +160,10 @@ func (f *fileSystem) list(n *node, caller *fuse.Caller) (answer, error) {
 		children, err = f.listTrash(n)
 	case trashed:
 		children, err = f.listEntry(n, caller)
+	case tableHistory:
+		children, err = f.listHistory(n)
+	case past:
+		children, err = f.childrenInVersion(n, "", caller)
 	case folderTrash:
 		children, err = f.listFolderTrash(n)
 	default:

@@ -32,6 +32,8 @@ type table struct {
 	trashMu    sync.Mutex
 	trash      *trashPicture
 	trees      map[journal.Key]*entryTree
+	historyMu  sync.Mutex
+	history    *historyPicture
 }
 
 // tableOf returns the table that a folder is or is in, or nil.

@@ -39,8 +39,11 @@ func (r *Reaper) due(s *snapshot.Survey, candidates []*snapshot.Item) ([]*snapsh
 }
 
 func describe(key journal.Key) string {
-	if key.Kind == journal.Leak {
+	switch key.Kind {
+	case journal.Leak:
 		return key.ID
+	case journal.Undone:
+		return key.ParkedAt()
 	}
 	return "segment " + key.ID
 }

@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -175,7 +176,7 @@ func (t *crashTable) segment(e crashEntry) (crashSegment, error) {
 	}
 	s.files = append(s.files, crashBloomFile(e.id()))
 	data, err := os.ReadFile(path.Join(t.dir, crashBloomFile(e.id())))
-	if start, plain := strings.CutPrefix(string(data), crashPlain); err == nil && (plain != (e["extraInfo"] == crashPlain) || plain && start != e.start()) {
+	if start, plain := strings.CutPrefix(string(data), crashPlain); err == nil && (plain != strings.HasPrefix(e["extraInfo"], crashPlain) || plain && start != e.start()) {
 		err = fmt.Errorf("%s: the bloom index has another generation of segment %s", t.dir, e.id())
 	}
 	return s, err
@@ -212,7 +213,9 @@ func (t *crashTable) readData(s *crashSegment, name string, count int) error {
 		for _, delta := range d.deltas() {
 			delta = path.Join(path.Dir(name), delta)
 			data, err := os.ReadFile(path.Join(t.dir, delta))
-			if err != nil {
+			if err != nil && t.isOnlyForRestores(t.entry(d.Segment)) {
+				continue
+			} else if err != nil {
 				return err
 			}
 			s.files = append(s.files, delta)
@@ -311,6 +314,13 @@ func (t *crashTable) rows() (rows []string, err error) {
 	}
 	slices.Sort(rows)
 	return rows, nil
+}
+
+// isOnlyForRestores reports whether a restore has retired a segment that no recall may bring back. Its deltas may be parked.
+func (t *crashTable) isOnlyForRestores(e crashEntry) bool {
+	journal, _ := os.ReadFile(path.Join(t.dir, ".carbonfs/journal")) // Without one, nothing is excused.
+	note := regexp.MustCompile(`\{"id":"` + regexp.QuoteMeta(e.id()) + `","start":` + e.start() + `,("(seen|hold|mark)":.*?)?"restored":`)
+	return !e.live() && note.Match(journal)
 }
 
 // crashQuery reads a table and its secondary index, if that lies beside it. The index

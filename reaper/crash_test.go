@@ -81,7 +81,7 @@ func crashThenWait(change func(*crashWorld) error, d time.Duration) func(*crashW
 	}
 }
 
-var crashChanges = []crashChange{
+var crashChanges = append(crashRestores, []crashChange{
 	{name: "reap", prepare: crashThenWait(nil, 2*time.Hour), run: (*crashWorld).pass},
 	{name: "reap-parked", prepare: crashThenWait(crashOnSegment("0", crashRecall), 2*time.Hour), run: (*crashWorld).pass},
 	{name: "recall", run: crashOnSegment("0", crashRecall)},
@@ -118,7 +118,7 @@ var crashChanges = []crashChange{
 		w.write(name, append(data, bytes.Repeat(dead.Line(), 9)...))
 		return err
 	}},
-}
+}...)
 
 // crashAfter is what happens between a failure and the next pass.
 type crashAfter struct {
@@ -476,7 +476,7 @@ func (s *crashScene) writes() []storetest.Call {
 // The order of writes is what makes a crash safe, so a change to it must be seen in review.
 func TestCrashOrderOfWrites(t *testing.T) {
 	for _, change := range crashChanges {
-		if change.name != "reap" && change.name != "recall" {
+		if change.name != "reap" && change.name != "recall" && (change.name != "restore-reused-id" || change.only != "plain") {
 			continue
 		}
 		var trace strings.Builder

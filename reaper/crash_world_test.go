@@ -24,7 +24,7 @@ import (
 var (
 	crashSoak    = os.Getenv("CARBONFS_SOAK") != ""
 	crashRequest = reaper.Request{By: "test"}
-	crashRandom  = regexp.MustCompile(`next-[A-Z2-7]{26}|\d{8}T\d{6}\.\d{3}Z-[A-Z2-7]{8}`)
+	crashRandom  = regexp.MustCompile(`next-[A-Z2-7]{26}(\+\d+)?|\d{8}T\d{6}\.\d{3}Z-[A-Z2-7]{8}`)
 )
 
 // crashSteady replaces the random parts of carbonfs's own names.
@@ -258,7 +258,7 @@ func (w *crashWorld) drain() {
 // files lists the store, less the files that stay whatever happens.
 func (w *crashWorld) files() (names []string) {
 	crashWalk(w.t, w.root, func(name string, d fs.DirEntry) {
-		own := path.Base(path.Dir(name)) == journal.Dir && slices.Contains([]string{"journal", "lock", "reserve", "policy"}, d.Name())
+		own := path.Base(path.Dir(name)) == journal.Dir && slices.Contains([]string{"journal", "history", "history.next", "lock", "reserve", "policy"}, d.Name())
 		// What a crash left staged in a deleted table goes with that table.
 		own = own || strings.Contains(name, journal.DeletedDir) && (d.Name() == "manifest.next" || strings.HasPrefix(d.Name(), journal.StagedPrefix))
 		if !d.IsDir() && !own && !strings.HasSuffix(name, ".lock") && !strings.Contains(name, "/_system/") {

@@ -37,22 +37,7 @@ type modelRun struct {
 func TestModel(t *testing.T) {
 	modelDefaults(t)
 	root, counts := storetest.MemoryDir(t), map[string]int{}
-	empty := map[string]crashImage{}
-	for _, layout := range crashLayouts {
-		image := crashCopy(t, path.Join(storetest.Unpack(t, layout.corpus), "store"))
-		maps.DeleteFunc(image, func(name string, file crashFile) bool {
-			if file.dir {
-				return strings.Count(name, "/") > 1 && !slices.Contains([]string{"Metadata", "LockFiles", crashBloomDir}, path.Base(name))
-			}
-			return !slices.Contains([]string{"schema", "tablestatus", "tablestatus.lock"}, path.Base(name))
-		})
-		for name := range image {
-			if path.Base(name) == "tablestatus" {
-				image[name] = crashFile{at: storetest.CorpusTime, data: []byte("[]")}
-			}
-		}
-		empty[layout.name] = image
-	}
+	empty := modelEmptyTables(t)
 	rapid.Check(t, func(rt *rapid.T) {
 		layout := crashLayouts[rapid.IntRange(0, len(crashLayouts)-1).Draw(rt, "layout")]
 		layout.foreign = ""
@@ -80,6 +65,27 @@ func TestModel(t *testing.T) {
 		summary = append(summary, fmt.Sprintf("%d %s", counts[name], name))
 	}
 	t.Log("count: " + strings.Join(summary, ", "))
+}
+
+// modelEmptyTables returns each layout's table with nothing loaded.
+func modelEmptyTables(t *testing.T) map[string]crashImage {
+	empty := map[string]crashImage{}
+	for _, layout := range crashLayouts {
+		image := crashCopy(t, path.Join(storetest.Unpack(t, layout.corpus), "store"))
+		maps.DeleteFunc(image, func(name string, file crashFile) bool {
+			if file.dir {
+				return strings.Count(name, "/") > 1 && !slices.Contains([]string{"Metadata", "LockFiles", crashBloomDir}, path.Base(name))
+			}
+			return !slices.Contains([]string{"schema", "tablestatus", "tablestatus.lock"}, path.Base(name))
+		})
+		for name := range image {
+			if path.Base(name) == "tablestatus" {
+				image[name] = crashFile{at: storetest.CorpusTime, data: []byte("[]")}
+			}
+		}
+		empty[layout.name] = image
+	}
+	return empty
 }
 
 // modelDefaults makes a quick run the same each time, and leaves alone the flags that were given.

@@ -37,6 +37,9 @@ func (r *Reaper) pass(ctx context.Context, req Request, dir string, c claiming) 
 		if len(steps) > 0 && !req.DryRun {
 			r.keepReserve(dir)
 		}
+		if !req.DryRun && slices.ContainsFunc(steps, func(step Step) bool { return step.Action == c.action }) {
+			r.recordAfter(ctx, req, dir, afterReap)
+		}
 		return steps, err
 	}
 }
@@ -50,6 +53,7 @@ func (r *Reaper) round(ctx context.Context, req Request, dir string, c claiming)
 		return nil, false, settleErr
 	}
 
+	r.tryToRecord(ctx, req, s, onSight)
 	claimed, claimErr := r.claim(ctx, req, s, c)
 	if claimed == nil {
 		return nil, false, claimErr

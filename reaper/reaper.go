@@ -54,6 +54,8 @@ const (
 	ActionPurge         = "purge"
 	actionRecall        = "recall"
 	ActionDelete        = "delete"
+	ActionRestore       = "restore"
+	actionRevive        = "revive"
 	actionClaim         = "claim"
 	actionGone          = "verified-gone"
 	actionPark          = "park"

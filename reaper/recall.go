@@ -2,6 +2,8 @@ package reaper
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -21,7 +23,7 @@ func (r *Reaper) Recall(ctx context.Context, req Request, dir string, keys []jou
 		}
 		change, err := s.Recalling(wanted)
 		if err != nil {
-			return nil, err
+			return nil, withRestoreHint(s, wanted, err)
 		}
 		if change.Delete, err = liveEntries(s, replace); err != nil {
 			return nil, err
@@ -40,6 +42,17 @@ func (r *Reaper) Recall(ctx context.Context, req Request, dir string, keys []jou
 	})
 }
 
+// withRestoreHint adds to a refusal the restore that would bring the segments back, if there is one.
+func withRestoreHint(s *snapshot.Survey, wanted []*snapshot.Item, refusal error) error {
+	if !errors.Is(refusal, snapshot.ErrUnsafe) {
+		return refusal
+	}
+	if version := s.VersionWith(wanted); version != "" {
+		return fmt.Errorf("%w; `carbonfs restore` of version %s brings it back, and undoes the statements since", refusal, version)
+	}
+	return refusal
+}
+
 // describeReplacement says where a recall with --replace does not undo an overwrite whole.
 func describeReplacement(s *snapshot.Survey, change *snapshot.Change) error {
 	var ids []string
@@ -53,7 +66,7 @@ func describeReplacement(s *snapshot.Survey, change *snapshot.Change) error {
 			lost = "; the rows that live segment " + partly + " had in those partitions do not come back"
 		}
 	}
-	change.Detail = "replaces " + strings.Join(ids, " ") + lost
+	change.Detail = strings.Join(append([]string{"replaces " + strings.Join(ids, " ") + lost}, s.ReplacementWarnings(change)...), "; ")
 	// What an overwrite retired no longer joins the new rows.
 	maps.DeleteFunc(change.Warnings, func(it *snapshot.Item, _ string) bool { return it.Entry.RetiredAt == 0 })
 	return nil

@@ -3,6 +3,7 @@ package reaper
 import (
 	"context"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -12,59 +13,85 @@ import (
 	"carbonfs/snapshot/journal"
 )
 
-// changeRows commits a change in three steps. The indexes first give up the
+// changeRows commits a recall or a deletion of segments.
+func (r *Reaper) changeRows(ctx context.Context, req Request, dir string, locks []string, decide func(*snapshot.Survey) (*snapshot.Change, error)) ([]Step, error) {
+	return r.commitRows(ctx, req, dir, commit.Change{Locks: locks, Survey: r.commits.Survey, Plan: func(s *snapshot.Survey) ([]*commit.Plan, error) {
+		change, err := decide(s)
+		if err != nil {
+			return nil, err
+		}
+		plans, err := planIndexes(s, func(index *snapshot.Survey) (*commit.Plan, error) { return planIndex(index, change) })
+		if err != nil {
+			return nil, err
+		}
+		p, err := planParent(s, change)
+		if err != nil || p.Empty() {
+			return nil, err
+		}
+		outlook := s.Outlook(change)
+		if change.RevivesRows(outlook.RowsBefore, outlook.RowsAfter) {
+			p.Replace(s.Entries[0], s.TraceRecall(p.Edited(s.Entries[0]), change))
+		}
+		r.tell(p, outlook)
+		r.tryToRecord(ctx, req, s, beforeChange)
+		return append(plans, p), nil
+	}})
+}
+
+// commitRows commits a change in three steps. The indexes first give up the
 // segments that are leaving, then the parent changes, and then the indexes take
 // on the segments that have come. In between an index only lacks segments,
 // which engines then scan; a segment of the wrong generation would hide rows.
-func (r *Reaper) changeRows(ctx context.Context, req Request, dir string, locks []string, decide func(*snapshot.Survey) (*snapshot.Change, error)) ([]Step, error) {
-	s, err := r.commits.Survey(dir)
-	if err == nil && !req.DryRun && isFamilyHalfDone(s) {
+func (r *Reaper) commitRows(ctx context.Context, req Request, dir string, change commit.Change) ([]Step, error) {
+	s, err := change.Survey(dir)
+	if err == nil && !req.DryRun && s.StatusInfo != nil && isFamilyHalfDone(s) {
 		if err = r.settleFamily(ctx, req, s); err == nil {
-			s, err = r.commits.Survey(dir)
+			s, err = change.Survey(dir)
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
 	var unfinished error
-	plans, err := r.commits.Apply(ctx, req, s, commit.Change{
-		Locks: locks,
-		Plan:  func(s *snapshot.Survey) ([]*commit.Plan, error) { return planRows(s, decide) },
-		// After a failure, this puts the indexes back.
-		Then: func(held *commit.Locks, plans []*commit.Plan) { unfinished = r.settleLocked(req, held, plans) },
-	})
+	// After a failure, this puts the indexes back.
+	change.Then = func(held *commit.Locks, plans []*commit.Plan) { unfinished = r.settleLocked(req, held, plans) }
+	plans, err := r.commits.Apply(ctx, req, s, change)
 	switch {
 	case err != nil:
 		return nil, err
-	case req.DryRun:
+	case req.DryRun || len(plans) == 0:
 		return stepsOf(plans), nil
 	case unfinished != nil:
 		r.cfg.Log.Warn("the change is committed, and the next pass will finish it", "table", s.Name, "error", unfinished)
 	}
+	r.recordAfter(ctx, req, dir, onSight)
 	steps := stepsOf(plans)
 	return steps, r.done(req, dir, steps)
 }
 
-// planRows returns the first step for each index, and then the parent's plan.
-func planRows(s *snapshot.Survey, decide func(*snapshot.Survey) (*snapshot.Change, error)) ([]*commit.Plan, error) {
-	change, err := decide(s)
-	if err != nil {
-		return nil, err
-	}
+// planIndexes returns the first step for each index.
+func planIndexes(s *snapshot.Survey, plan func(index *snapshot.Survey) (*commit.Plan, error)) (plans []*commit.Plan, _ error) {
 	indexes, err := s.Indexes()
 	if err != nil {
 		return nil, err
 	}
-	var plans []*commit.Plan
 	for _, index := range indexes {
-		p, err := planIndex(index, change)
+		p, err := plan(index)
 		if err != nil {
 			return nil, fmt.Errorf("in the secondary index %s, %w", index.Name, err)
 		}
 		plans = append(plans, p)
 	}
-	p, err := planParent(s, change)
-	return append(plans, p), err
+	return plans, nil
+}
+
+// tell has a plan's first step say what becomes of the table as a whole.
+func (r *Reaper) tell(p *commit.Plan, o snapshot.Outlook) {
+	step := &p.Steps[0]
+	if step.RowsBefore, step.RowsAfter = o.RowsBefore, o.RowsAfter; len(o.NewPartitions) > 0 {
+		step.Detail = strings.TrimPrefix(step.Detail+"; the metastore may lack "+o.NewPartitions[0], "; ")
+		step.SQL = []string{"MSCK REPAIR TABLE " + r.database(path.Dir(p.Table.Dir)) + identifier(r.w.TrueName(p.Table.Dir)) + ";"}
+	}
 }
 
 // stepsOf puts the parent's steps first.

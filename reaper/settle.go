@@ -117,7 +117,7 @@ func followTwin(p *commit.Plan, note journal.Note, parent *snapshot.Table) {
 		p.Put(journal.Note{Key: note.Key})
 		p.Step(actionRecall, note.ID, "with its parent")
 	case twin != nil && twin.Status.Live() && parked:
-		p.Unpark(note.Key, parkedEntry(note))
+		p.Unpark(note.Key, renewed(p, note))
 		p.Step(actionRecall, note.ID, "with its parent")
 	case twin != nil && twin.Status.Retired() && !twin.Invisible && parked:
 		// It goes back into tablestatus retired like its twin, whose recall needs it.
@@ -127,8 +127,12 @@ func followTwin(p *commit.Plan, note journal.Note, parent *snapshot.Table) {
 			e = e.Merged(twin.MergedInto, at)
 		}
 		p.Unpark(note.Key, e)
+	case note.Restored != nil && twin != nil && twin.MergedInto == "" && stored != nil && stored.MergedInto != "" && !stored.Invisible:
+		// Another compaction may use the id that it was merged into.
+		p.Replace(stored, stored.Revived().Retired(carbon.MarkedForDelete, note.Restored.At))
+		p.Put(journal.Note{Key: note.Key})
 	default:
-		note.Follows = nil
+		note.Follows, note.Restored = nil, nil
 		p.Put(note)
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+
 	"carbonfs/reaper"
 	"carbonfs/snapshot/carbon"
 	"carbonfs/snapshot/journal"
@@ -170,7 +172,7 @@ func TestADryRunPrintsTheStepsOfTheRealRun(t *testing.T) {
 		s.must(err)
 		done, err := change(s.process(), faultsRequest)
 		s.must(err)
-		if s.want("the steps", fmt.Sprint(done), fmt.Sprint(planned)); len(done) == 0 {
+		if s.want("how the steps differ", cmp.Diff(planned, done), ""); len(done) == 0 {
 			s.Fatal("nothing was done")
 		}
 	}

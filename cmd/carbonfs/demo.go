@@ -15,7 +15,8 @@ import (
 	"carbonfs/snapshot/carbon"
 )
 
-// CarbonData 2.3.2 wrote both tables: st2 with four loads compacted, and orders with some deleted.
+// CarbonData 2.3 wrote the tables: st2 with four loads compacted, orders with some deleted,
+// and customers, which has lost all its rows to a DELETE.
 //
 //go:embed all:demo
 var demoFiles embed.FS
@@ -89,7 +90,7 @@ func unpackDemo(root string, now time.Time) error {
 			return err
 		}
 	}
-	return nil
+	return redateCustomers(filepath.Join(root, "sales", "customers"), now)
 }
 
 func greet(o *opened, point string) {
@@ -99,7 +100,11 @@ func greet(o *opened, point string) {
 	}
 	for _, line := range []string{
 		"", "In another terminal, try:", "",
-		"  cd " + filepath.Join(point, "sales", "st2"),
+		"  cd " + filepath.Join(point, "sales", "customers"),
+		"  carbonfs history .                  # a DELETE has just taken all 2,000 rows",
+		"  ls .history                         # each version is a table that Spark can read",
+		"  mv .history/*@compact .             # bring the rows back",
+		"  cd ../st2",
 		"  ls Fact/Part0                       # only the live segments",
 		"  cat .trash/.countdown               # the four that were compacted into 0.1",
 		"  mv .trash/Segment_0@* Fact/Part0/   # undo that compaction",

@@ -76,6 +76,9 @@ func (o *opened) printSteps(steps []reaper.Step) error {
 		say(o.App.Writer, "In all, that deletes %s for good.", snapshot.FormatBytes(freed))
 	}
 	for _, step := range steps {
+		if step.RowsBefore != nil || step.RowsAfter != nil {
+			say(o.App.Writer, "%s has %s rows before, and %s after.", step.Table, formatCount(step.RowsBefore), formatCount(step.RowsAfter))
+		}
 		o.printSQL(step)
 	}
 	return err
@@ -87,6 +90,8 @@ func (o *opened) printSQL(step reaper.Step) {
 		return
 	case o.req.DryRun:
 		say(o.App.Writer, "A real run would ask for this SQL. Do not run it now:")
+	case strings.HasPrefix(step.SQL[0], "MSCK"):
+		say(o.App.Writer, "Run this now. Until then a SELECT may omit a partition, and a compaction leave its rows out:")
 	case step.Action == reaper.ActionDelete:
 		say(o.App.Writer, "Only the metastore is sure of the names, so check the table's Location with DESCRIBE FORMATTED.")
 		say(o.App.Writer, "Run this straight after deleting, but never after recalling the table, since it then deletes the data:")

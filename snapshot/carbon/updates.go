@@ -22,6 +22,10 @@ type Deletion struct {
 	First int64
 	// Stamps are those of deltas that must exist.
 	Stamps []int64
+	// Last is the time of the newest deletion. Written has the times of all of
+	// them, unless there was only one or the engine is too old to list them.
+	Last    int64
+	Written []int64
 }
 
 // ParseUpdates reads a tableupdatestatus file, and returns its rows by segment id.
@@ -57,18 +61,18 @@ func parseDeletion(object gjson.Result) Deletion {
 		Rows:  number(scalar(object.Get("deletedRowsInBlock"))),
 		Whole: status == MarkedForDelete || status == Compacted,
 		First: number(scalar(object.Get("deleteDeltaStartTimestamp"))),
+		Last:  number(scalar(object.Get("deleteDeltaEndTimestamp"))),
+	}
+	if row.Last != row.First {
+		for _, stamp := range object.Get("deltaFileStamps").Array() {
+			row.Written = append(row.Written, number(scalar(stamp)))
+		}
 	}
 	if row.Whole || row.First == 0 {
 		return row
 	}
-	last := number(scalar(object.Get("deleteDeltaEndTimestamp")))
-	if last != row.First {
-		for _, stamp := range object.Get("deltaFileStamps").Array() {
-			row.Stamps = append(row.Stamps, number(scalar(stamp)))
-		}
-	}
-	if len(row.Stamps) == 0 {
-		row.Stamps = []int64{row.First, last}
+	if row.Stamps = row.Written; len(row.Stamps) == 0 {
+		row.Stamps = []int64{row.First, row.Last}
 	}
 	for _, stamp := range row.Stamps {
 		row.First = min(row.First, stamp)

@@ -17,7 +17,7 @@ func TestUpdatesSayWhichDeltasEnginesRead(t *testing.T) {
 		`{"segmentName":0,"blockName":"b","deleteDeltaStartTimestamp":5,"deleteDeltaEndTimestamp":9,"deletedRowsInBlock":2},` +
 		`{"segmentName":"0.1","blockName":"c","segmentStatus":"Marked for Delete","deleteDeltaStartTimestamp":"5","deletedRowsInBlock":"8"}]` + "\n")
 	want := map[string][]carbon.Deletion{
-		"0":   {{Block: "a", Rows: 3, First: 4, Stamps: []int64{7, 4, 9}}, {Block: "b", Rows: 2, First: 5, Stamps: []int64{5, 9}}},
+		"0":   {{Block: "a", Rows: 3, First: 4, Stamps: []int64{7, 4, 9}, Last: 9, Written: []int64{7, 4, 9}}, {Block: "b", Rows: 2, First: 5, Stamps: []int64{5, 9}, Last: 9}},
 		"0.1": {{Block: "c", Rows: 8, First: 5, Whole: true}},
 	}
 	if diff := cmp.Diff(want, got); err != nil || diff != "" {

@@ -24,4 +24,8 @@ const (
 	MaxPolicyBytes = 1 << 20
 )
 
-const version = 1
+// The newest versions of the manifest and the policy, and of the journal.
+const (
+	version        = 1
+	journalVersion = 2
+)

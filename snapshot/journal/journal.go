@@ -72,6 +72,8 @@ type Journal struct {
 	// size is that of the file. Each live note has its share of it in shares.
 	size   int
 	shares map[Key]int
+	// version is that in the file's header.
+	version int
 
 	sorting sync.Once
 	sorted  []Note
@@ -89,10 +91,10 @@ func Parse(data []byte, staged func(name string) bool) (*Journal, error) {
 	if err := json.Unmarshal(first, &h); err != nil || !whole || h.Version < 1 {
 		return nil, errors.New("line 1 is not a journal's header")
 	}
-	if h.Version > version {
+	if h.Version > journalVersion {
 		return nil, fmt.Errorf("it has version %d, from a newer carbonfs than this one", h.Version)
 	}
-	j := &Journal{notes: map[Key]Note{}, shares: map[Key]int{}, size: len(data), Appendable: true}
+	j := &Journal{notes: map[Key]Note{}, shares: map[Key]int{}, size: len(data), version: h.Version, Appendable: true}
 	var last Record
 	lastSize := 0
 	for number := 2; len(rest) > 0; number++ {
@@ -152,7 +154,7 @@ func (j *Journal) apply(r Record, size int) {
 func (j *Journal) With(r Record, size int) *Journal {
 	next := &Journal{
 		notes: map[Key]Note{}, shares: map[Key]int{}, events: slices.Clip(j.events),
-		size: j.size + size, Appendable: true,
+		size: j.size + size, version: j.version, Appendable: true,
 	}
 	maps.Copy(next.notes, j.notes)
 	maps.Copy(next.shares, j.shares)
@@ -179,8 +181,11 @@ func (j *Journal) Notes() []Note {
 // Events returns the events, oldest first.
 func (j *Journal) Events() []Event { return j.events }
 
-// Bloated reports whether the journal is large and mostly dead.
+// Bloated reports whether the journal is large and mostly dead, or keeps older releases out for no reason any more.
 func (j *Journal) Bloated() bool {
+	if j.version > 1 && j.version > versionFor(j.Notes()) {
+		return true
+	}
 	live := keptEventBytes
 	for _, share := range j.shares {
 		live += share
@@ -189,14 +194,29 @@ func (j *Journal) Bloated() bool {
 }
 
 // Compacted returns a whole journal with the same notes and the newest events.
-func (j *Journal) Compacted() []byte {
+func (j *Journal) Compacted() []byte { return j.CompactedFor(nil) }
+
+// Admits reports whether the file's version is high enough for these notes to be appended.
+func (j *Journal) Admits(notes []Note) bool { return versionFor(notes) <= max(j.version, 1) }
+
+// versionFor is as low as it can be, so that older releases can go on changing most tables.
+func versionFor(notes []Note) int {
+	needed := 1
+	for _, n := range notes {
+		needed = max(needed, n.version())
+	}
+	return needed
+}
+
+// CompactedFor is Compacted, in a version that admits these notes.
+func (j *Journal) CompactedFor(notes []Note) []byte {
 	first := len(j.events)
 	for room := keptEventBytes; first > 0; first-- {
 		if room -= len(Record{Events: j.events[first-1 : first]}.Line()); room < 0 {
 			break
 		}
 	}
-	out := fmt.Appendf(nil, "{\"carbonfs-journal\":%d}\n", version)
+	out := fmt.Appendf(nil, "{\"carbonfs-journal\":%d}\n", versionFor(append(j.Notes(), notes...)))
 	if len(j.notes) > 0 {
 		out = append(out, Record{Notes: j.Notes()}.Line()...)
 	}

@@ -54,7 +54,7 @@ func TestDamagedJournalIsRefusedWithTheCause(t *testing.T) {
 	for _, c := range []struct{ text, cause string }{
 		{"", "line 1"},
 		{"{}\n", "line 1"},
-		{`{"carbonfs-journal":2}` + "\n", "newer carbonfs"},
+		{`{"carbonfs-journal":3}` + "\n", "newer carbonfs"},
 		{header + "{\"notes\":[\n{}\n", "line 2"},
 		{header + `{"staged":"next-/../../Metadata/schema"}` + "\n", "not the name of a staged file"},
 		{header + `{"staged":"policy"}` + "\n", "not the name of a staged file"},

@@ -25,6 +25,8 @@ const (
 	Leak Kind = "leak"
 	// Orphan keys name, by segment id, files that no metadata accounts for.
 	Orphan Kind = "orphan"
+	// Undone keys name, by the time of a restore, the single files that it parked.
+	Undone Kind = "undone"
 )
 
 // Key names what a Note is about.
@@ -59,6 +61,8 @@ type Note struct {
 	// Follows is set in an index table while its parent changes: this segment
 	// is to be live if that segment of the parent is.
 	Follows *Key `json:"follows,omitempty"`
+	// Restored is set on a segment that only a restore may bring back.
+	Restored *Restored `json:"restored,omitempty"`
 	// Gone is when the reaper found that an engine had deleted this held segment.
 	Gone time.Time `json:"gone,omitzero"`
 	// Unproven says why this source of a compaction is kept, once the other
@@ -66,6 +70,25 @@ type Note struct {
 	Unproven string `json:"unproven,omitempty"`
 	// OldName, on the table, is a name in its schema that ended when it was recalled under another.
 	OldName string `json:"oldName,omitempty"`
+}
+
+// Restored records the newest restore that left a segment retired or parked.
+type Restored struct {
+	// At is its time, in milliseconds.
+	At int64 `json:"at"`
+	// Updates is the time of the tableupdatestatus that it put in force, or 0.
+	Updates int64 `json:"updates,omitempty"`
+}
+
+// UndoneKey names the single files that the restore at a time parked.
+func UndoneKey(ms int64) Key { return Key{Kind: Undone, ID: "files", Start: ms} }
+
+// version is the first version of the format whose readers all obey the note.
+func (n Note) version() int {
+	if n.Restored != nil || n.Kind == Undone {
+		return 2
+	}
+	return 1
 }
 
 func (n Note) empty() bool { return n == Note{Key: n.Key} }
@@ -149,7 +172,8 @@ func encodable(at time.Time) bool {
 
 // check keeps a damaged or forged note from leading a change out of the table.
 func (n Note) check() error {
-	if n.Kind == Segment && !carbon.IsID(n.ID) || n.Kind != Segment && (n.Park != nil || n.Mark != nil) {
+	undone := n.Key == UndoneKey(n.Start)
+	if n.Kind == Segment && !carbon.IsID(n.ID) || n.Kind != Segment && (n.Park != nil && !undone || n.Mark != nil) {
 		return fmt.Errorf("%q is not a segment id", n.ID)
 	}
 	if !encodable(n.Seen) || !encodable(n.Gone) || n.Hold != nil && !encodable(n.Hold.Until) || n.Claim != nil && !encodable(n.Claim.Deadline) || n.Park != nil && !encodable(n.Park.At) {
@@ -168,7 +192,7 @@ func (n Note) check() error {
 	if n.Park == nil {
 		return nil
 	}
-	if e, err := carbon.ParseEntry(n.Park.Entry); err != nil || KeyOf(e) != n.Key {
+	if e, err := carbon.ParseEntry(n.Park.Entry); !undone && (err != nil || KeyOf(e) != n.Key) {
 		return fmt.Errorf("the entry of parked segment %s is damaged", n.ID)
 	}
 	return n.Park.check(false)

@@ -119,10 +119,12 @@ func Unpack(t testing.TB, name string) string {
 	must(t, err)
 	more, err := moreCorpus()
 	must(t, err)
+	withSteps, err := historyCorpus()
+	must(t, err)
 	dir, err := filepath.EvalSymlinks(t.TempDir())
 	must(t, err)
 	times := map[string]time.Time{}
-	for _, m := range slices.Concat(members, more) {
+	for _, m := range slices.Concat(members, more, withSteps) {
 		rest, ok := strings.CutPrefix(m.Name, name+"/")
 		if !ok {
 			continue

@@ -56,6 +56,8 @@ func (c *Committer) Survey(dir string) (*snapshot.Survey, error) {
 type Change struct {
 	// Locks are taken in each table that has a plan.
 	Locks []string
+	// Survey, if not nil, takes the place of [Committer.Survey] when the change is planned again.
+	Survey func(dir string) (*snapshot.Survey, error)
 	// Plan gathers and decides. It returns one plan for each table, in the order of their commits.
 	Plan func(*snapshot.Survey) ([]*Plan, error)
 	// Then, if not nil, runs under the locks after the commits, also if one of them failed.
@@ -65,6 +67,9 @@ type Change struct {
 // Apply plans a change from s, and unless it is a dry run commits those very
 // plans. Under the locks it only checks that what they rest on still holds.
 func (c *Committer) Apply(ctx context.Context, req Request, s *snapshot.Survey, change Change) ([]*Plan, error) {
+	if change.Survey == nil {
+		change.Survey = c.Survey
+	}
 	for attempt := 1; ; attempt++ {
 		plans, err := change.Plan(s)
 		if err != nil || req.DryRun || !slices.ContainsFunc(plans, func(p *Plan) bool { return !p.Empty() }) {
@@ -83,7 +88,7 @@ func (c *Committer) Apply(ctx context.Context, req Request, s *snapshot.Survey, 
 		stale := held.Waited() && attempt < attempts || slices.ContainsFunc(plans, c.isStale)
 		if stale && attempt < attempts {
 			held.Release()
-			if s, err = c.Survey(s.Dir); err != nil {
+			if s, err = change.Survey(s.Dir); err != nil {
 				return nil, err
 			}
 			continue
@@ -131,7 +136,7 @@ func (c *Committer) isStale(p *Plan) bool {
 
 // replan plans under the locks that were taken for old.
 func (c *Committer) replan(s *snapshot.Survey, change Change, old []*Plan) ([]*Plan, error) {
-	s, err := c.Survey(s.Dir)
+	s, err := change.Survey(s.Dir)
 	if err != nil {
 		return nil, err
 	}

@@ -42,7 +42,7 @@ func (h *Locks) FinishParking(dir string) error {
 		// The folder may be shared with a later compaction, so only the recorded files move.
 		var paths []string
 		for _, name := range note.Park.Paths {
-			ours, err := c.IsRecorded(t, note.Park.Files, name)
+			ours, err := w.belongsParked(note, name)
 			if err != nil {
 				return err
 			}
@@ -79,9 +79,9 @@ func (w *writer) setMoved(note journal.Note, moved bool) error {
 	return w.append(journal.Record{Notes: []journal.Note{note}})
 }
 
-// unpark moves a parked segment's files back. Until the commit that follows,
+// unpark moves some or all of a note's parked files back. Until the commit that follows,
 // the journal says that they are to be parked, so a crash only undoes this.
-func (w *writer) unpark(note journal.Note) error {
+func (w *writer) unpark(note journal.Note, paths []string) error {
 	if note.Park.Moved {
 		if err := w.setMoved(note, false); err != nil {
 			return err
@@ -90,12 +90,12 @@ func (w *writer) unpark(note journal.Note) error {
 	home := w.t.Path(note.ParkedAt())
 	emptied, err := w.c.Warehouse.Below(home)
 	if err == nil {
-		err = w.moveFiles(home, w.t.Dir, note.Park.Paths, emptied.Dirs)
+		err = w.moveFiles(home, w.t.Dir, paths, emptied.Dirs)
 	}
 	if err != nil {
 		return err
 	}
-	for _, name := range note.Park.Paths {
+	for _, name := range paths {
 		if _, err := w.c.Store.Stat(w.t.Path(name)); err != nil {
 			return fmt.Errorf("parked segment %s is incomplete: %w", note.ID, err)
 		}

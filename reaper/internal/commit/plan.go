@@ -23,6 +23,9 @@ type Step struct {
 	Files []string `json:"files,omitempty"`
 	// SQL is what the metastore still needs to be told.
 	SQL []string `json:"sql,omitempty"`
+	// RowsBefore and RowsAfter are the table's, on the first step of a change to its rows, if they can be counted.
+	RowsBefore *int64 `json:"rows_before,omitempty"`
+	RowsAfter  *int64 `json:"rows_after,omitempty"`
 }
 
 // Plan is one commit to one table: a new tablestatus, and the journal's record of it.
@@ -55,6 +58,10 @@ type Plan struct {
 	early       *earlyFile
 	// unpark are parked segments whose files must be back before the commit.
 	unpark []journal.Note
+	// whole, if not nil, is the new tablestatus. The others are files that it needs.
+	whole   []*carbon.Entry
+	fetches []fetch
+	copies  []segmentCopy
 
 	// encode fills these in, before any lock is taken.
 	record       journal.Record
@@ -110,7 +117,7 @@ func (p *Plan) Journal() *journal.Journal {
 	return p.Table.Journal.With(journal.Record{Notes: p.notes}, len(p.line))
 }
 
-func (p *Plan) changesStatus() bool { return len(p.edits) > 0 || len(p.added) > 0 }
+func (p *Plan) changesStatus() bool { return p.whole != nil || len(p.edits) > 0 || len(p.added) > 0 }
 
 // Empty reports whether there is nothing to write.
 func (p *Plan) Empty() bool {
@@ -152,17 +159,22 @@ func (p *Plan) encode(by string) {
 	}
 	p.record = journal.Record{Events: p.events(by), Notes: p.notes}
 	if p.changesStatus() {
-		entries := make([]*carbon.Entry, 0, len(p.Table.Entries)+len(p.added))
-		for _, e := range p.Table.Entries {
-			if edited, ok := p.edits[e]; !ok {
-				entries = append(entries, e)
-			} else if edited != nil {
-				entries = append(entries, edited)
-			}
-		}
-		p.status, p.record.Staged = carbon.FormatStatus(append(entries, p.added...)), stagedName()
+		p.status, p.record.Staged = carbon.FormatStatus(p.entries()), stagedName()+p.stagedSuffix()
 	}
 	p.line = p.record.Line()
+}
+
+func (p *Plan) entries() []*carbon.Entry {
+	if p.whole != nil {
+		return p.whole
+	}
+	entries := make([]*carbon.Entry, 0, len(p.Table.Entries)+len(p.added))
+	for _, e := range p.Table.Entries {
+		if edited := p.Edited(e); edited != nil {
+			entries = append(entries, edited)
+		}
+	}
+	return append(entries, p.added...)
 }
 
 func stagedName() string { return journal.StagedPrefix + rand.Text() }

@@ -48,6 +48,9 @@ func (h *Locks) open(t *snapshot.Table) (*writer, error) {
 	}
 	for _, name := range t.Staged {
 		if err == nil {
+			err = w.removeCopies(name)
+		}
+		if err == nil {
 			err = c.Remove(t.Path(path.Join(journal.Dir, name)))
 		}
 	}
@@ -60,8 +63,8 @@ func (w *writer) stage(name string, data []byte, like fs.FileInfo) (string, erro
 	return name, w.c.Create(name, data, like)
 }
 
-func (w *writer) rewriteJournal() error {
-	data := w.journal.Compacted()
+func (w *writer) rewriteJournal(coming ...journal.Note) error {
+	data := w.journal.CompactedFor(coming)
 	err := w.writeWhole(journal.Path, data, w.like)
 	if err == nil {
 		w.journal, err = journal.Parse(data, func(string) bool { return false })
@@ -136,8 +139,18 @@ func (h *Locks) Commit(by string, p *Plan) error {
 	if err != nil {
 		return err
 	}
+	if !w.journal.Admits(p.notes) {
+		if err := w.rewriteJournal(p.notes...); err != nil {
+			return err
+		}
+	}
 	for _, note := range p.unpark {
-		if err := w.unpark(note); err != nil {
+		if err := w.unpark(note, note.Park.Paths); err != nil {
+			return err
+		}
+	}
+	for _, f := range p.fetches {
+		if err := w.unpark(f.note, f.paths); err != nil {
 			return err
 		}
 	}
@@ -159,6 +172,9 @@ func (h *Locks) Commit(by string, p *Plan) error {
 	}
 	if err := w.prepare(p, staged); err != nil {
 		_ = h.c.Remove(staged) // No record names it yet, so the next change removes it otherwise.
+		return err
+	}
+	if err := w.copySegmentFiles(p.copies); err != nil {
 		return err
 	}
 	if err := w.appendLine(p.line); err != nil {

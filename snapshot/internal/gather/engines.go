@@ -35,7 +35,7 @@ func (s *Survey) findLocks() {
 	if s.Site.Path != "" && s.Site.ZooKeeper == "" && !strings.HasPrefix(s.Site.Path, "/") && !strings.Contains(s.Site.Path, ":/") {
 		s.freeze(fmt.Errorf("it is read-only, since the lock path %q depends on where each engine runs; set lock-path to an absolute path or a URL", s.Site.Path), false)
 	}
-	if s.MayCreateLock || s.StatusInfo == nil {
+	if s.MayCreateLock || s.StatusInfo == nil && s.lost == nil {
 		return
 	}
 	name := Join(carbon.LockDir, carbon.StatusLock)

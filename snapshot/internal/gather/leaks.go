@@ -58,7 +58,7 @@ func (s *Survey) scan() (*Leftovers, error) {
 			}
 		}
 		for _, step := range []func() error{
-			sc.invisibleEntries, sc.segmentFiles, sc.updateFiles, sc.segmentFolders, sc.partitions,
+			sc.undoneFiles, sc.invisibleEntries, sc.segmentFiles, sc.updateFiles, sc.segmentFolders, sc.partitions,
 			sc.failedAttempts, sc.indexFolders, sc.segmentLocks, sc.engineTrash, sc.sortStrays,
 		} {
 			if err := step(); err != nil {

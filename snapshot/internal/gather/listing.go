@@ -85,16 +85,22 @@ func (t *Table) readListing(dir string) (*listing, error) {
 		return nil, err
 	}
 	slices.SortFunc(infos, func(a, b fs.FileInfo) int { return strings.Compare(a.Name(), b.Name()) })
+	files := make([]File, len(infos))
+	for i, info := range infos {
+		if files[i] = fileIn(dir, info); info.IsDir() != (files[i].Name.Kind == carbon.Temporary) {
+			files[i].Name = carbon.Name{}
+		}
+	}
+	return listingOf(files), nil
+}
+
+func listingOf(files []File) *listing {
 	l := &listing{
-		files: make([]File, 0, len(infos)), byName: make(map[string]File, len(infos)),
+		files: files, byName: make(map[string]File, len(files)),
 		byBase: map[string][]File{}, byID: map[string][]File{}, byBlock: map[string][]File{},
 	}
-	for _, info := range infos {
-		file := fileIn(dir, info)
-		if info.IsDir() != (file.Name.Kind == carbon.Temporary) {
-			file.Name = carbon.Name{}
-		}
-		l.files, l.byName[info.Name()] = append(l.files, file), file
+	for _, file := range files {
+		l.byName[file.Info.Name()] = file
 		if file.Name.Kind == carbon.Unknown {
 			continue
 		}
@@ -104,7 +110,7 @@ func (t *Table) readListing(dir string) (*listing, error) {
 			l.byBlock[file.Name.Block] = append(l.byBlock[file.Name.Block], file)
 		}
 	}
-	return l, nil
+	return l
 }
 
 func (t *Table) segmentListing() (*listing, error) {

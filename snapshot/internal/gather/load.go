@@ -22,7 +22,7 @@ const (
 	// lastGoodFor is how long a vanished tablestatus is still served, if no new one is in sight.
 	lastGoodFor = 10 * time.Second
 
-	repairStatus = "restore it from tablestatus.write, tablestatus.backup or a copy"
+	repairStatus = "restore it from tablestatus.write, tablestatus.backup or a copy, or with `carbonfs restore` if `carbonfs history` lists a version"
 )
 
 // load reads a table, reusing what has not changed since prev.

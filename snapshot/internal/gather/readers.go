@@ -2,8 +2,6 @@ package gather
 
 import (
 	"slices"
-
-	"carbonfs/snapshot/internal/rules"
 )
 
 // Reading records that a file of a table is open, until done is called.
@@ -48,7 +46,7 @@ func (s *Survey) openItems(items []*Item) map[*Item]bool {
 		files, err := s.Files(it)
 		if err != nil || slices.ContainsFunc(files.List, func(f File) bool { return open[s.Path(f.Path)] }) ||
 			// It may have been opened before it moved.
-			it.Kind == rules.Parked && slices.ContainsFunc(it.Park.Paths, func(name string) bool { return open[s.Path(name)] }) {
+			it.Park != nil && slices.ContainsFunc(it.Park.Paths, func(name string) bool { return open[s.Path(name)] }) {
 			found[it] = true
 		}
 	}

@@ -61,6 +61,7 @@ type Survey struct {
 	history    lazy[[]*carbon.Entry]
 	sharedDirs lazy[[]string]
 	indexDirs  lazy[[]string]
+	finder     lazy[*finder]
 	// timed is leftovers, once the leaks have their countdowns.
 	leftovers, timed lazy[*Leftovers]
 	indexes          lazy[[]*Survey]
@@ -94,7 +95,7 @@ func (s *Survey) IsIndex() bool { return s.Schema != nil && s.Schema.IsIndex }
 // survey rests on are as they were. Its cost does not depend on the table's size.
 func (s *Survey) IsCurrent() bool {
 	t, err := s.w.Reread(s.Dir)
-	if err != nil || t != s.Table || s.w.Now().Sub(s.Now) > time.Minute {
+	if err != nil || !s.isStill(t) || s.w.Now().Sub(s.Now) > time.Minute {
 		return false
 	}
 	settings, err := s.w.Settings(s.Dir, ForChange)

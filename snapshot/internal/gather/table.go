@@ -45,6 +45,9 @@ type Table struct {
 	// newestUpdates is the tableupdatestatus with the latest time in its name, committed or not.
 	newestUpdates rules.Write
 
+	// lost is the table as it was read, if this one overlooks that tablestatus was lost.
+	lost *Table
+
 	meta *rules.Metadata
 	// added has the folders of added segments that lie in the table: true if live.
 	added map[string]bool
@@ -65,7 +68,8 @@ type derived struct {
 	ownFiles     lazyMap[map[string]bool]
 	indexFolders sync.Map
 	// bytes is roughly what all that takes in memory.
-	bytes atomic.Int64
+	bytes    atomic.Int64
+	recorded atomic.Bool
 }
 
 func (t *Table) index(prev *Table) {
@@ -154,11 +158,17 @@ func (t *Table) Errorf(format string, args ...any) error {
 	return fmt.Errorf("%s: %w", t.Name, fmt.Errorf(format, args...))
 }
 
+// ErrStatusChanged is how Unchanged fails if it could read tablestatus.
+var ErrStatusChanged = fmt.Errorf("%s changed while we held its lock; check that the engines lock where the table's policy says", carbon.StatusFile)
+
 // Unchanged fails if tablestatus no longer has the content that was read.
 func (t *Table) Unchanged() error {
+	if t.lost != nil && t.StatusInfo == nil {
+		return t.isStillLost()
+	}
 	data, _, err := t.w.Store.ReadFile(t.Path(carbon.StatusFile), carbon.MaxStatusBytes)
 	if err == nil && string(data) != t.status {
-		err = fmt.Errorf("%s changed while we held its lock; check that the engines lock where the table's policy says", carbon.StatusFile)
+		err = ErrStatusChanged
 	}
 	return err
 }

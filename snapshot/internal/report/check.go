@@ -37,7 +37,7 @@ func Check(s *gather.Survey) []Finding {
 		findings = append(findings, f)
 	}
 	if s.Unreadable == nil {
-		findings = slices.Concat(findings, checkLive(s), checkLosses(s), checkHeld(s), checkUnfinished(s), checkLeftovers(s), checkParked(s))
+		findings = slices.Concat(findings, checkLive(s), checkLosses(s), checkHeld(s), checkUnfinished(s), checkRecord(s), checkLeftovers(s), checkParked(s))
 	}
 	for i := range findings {
 		findings[i].Table = s.Name

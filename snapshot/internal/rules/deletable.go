@@ -41,7 +41,7 @@ func (t *Trash) Deletable(items []*Item, f *Facts, acceptLoss bool) []Deletion {
 }
 
 func (j *judge) deletable(it *Item, overridden bool) (journal.Files, error) {
-	if it.Kind == Parked && !it.Park.Moved {
+	if it.Park != nil && !it.Park.Moved {
 		return journal.Files{}, Doubt("its files are still being parked; run `carbonfs reap` again")
 	}
 	if err := checkStage(it, j.facts.Stage); err != nil {

@@ -65,6 +65,9 @@ func (j *judge) loss(it *Item) error {
 	if err := j.facts.Twins[it.Key]; err != nil {
 		return err
 	}
+	if restored := j.Journal.Note(it.Key).Restored; restored != nil {
+		return j.changedSinceRestore(it, restored)
+	}
 	switch it.Kind {
 	case Compacted:
 		p := j.prove(it.Entry.MergedInto, 0)

@@ -15,7 +15,7 @@ type LostStatus struct {
 
 func (l *LostStatus) Error() string {
 	return fmt.Sprintf("%s seems to have been lost and started again, since %s is of a finished load that no entry records; "+
-		"nothing is deleted until you restore it, or move the files of such loads out of the table", carbon.StatusFile, l.File)
+		"nothing is deleted until you restore it, with `carbonfs restore` or from a copy, or move the files of such loads out of the table", carbon.StatusFile, l.File)
 }
 
 // Unrecorded returns those .segment files that are of a load which tablestatus

@@ -102,6 +102,12 @@ type Change struct {
 	Warnings map[*Item]string
 }
 
+// RevivesRows reports whether the change brings rows back, and does not just undo or redo a compaction.
+func (c *Change) RevivesRows(before, after *int64) bool {
+	isCompaction := len(c.Park) > 0 || len(c.Merge) > 0
+	return len(c.Revive) > 0 && (!isCompaction || len(c.Delete) > 0 || before != nil && after != nil && *before != *after)
+}
+
 // Join makes one change of the verdicts on several items. Compactions that they share are undone once.
 func (t *Trash) Join(items []*Item, verdicts []Verdict) (*Change, error) {
 	change := &Change{Warnings: map[*Item]string{}}

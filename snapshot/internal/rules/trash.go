@@ -40,7 +40,7 @@ func NewTrash(m *Metadata, now time.Time, dead map[*carbon.Entry]bool, orphans [
 		}
 	}
 	for _, note := range m.Parked {
-		if note.Claim == nil {
+		if note.Claim == nil && note.Kind == journal.Segment {
 			it := m.newItem(Parked, note.Key, "compaction undone", note.Park.At.UnixMilli())
 			it.Entry, _ = carbon.ParseEntry(note.Park.Entry) // The journal has checked it.
 			it.Park, t.Items = note.Park, append(t.Items, it)
@@ -51,7 +51,9 @@ func NewTrash(m *Metadata, now time.Time, dead map[*carbon.Entry]bool, orphans [
 		return cmp.Or(carbon.CompareIDs(a.Key.ID, b.Key.ID), cmp.Or(b.origin.retired, now).Compare(cmp.Or(a.origin.retired, now)))
 	})
 	for _, it := range t.Items {
-		t.byKey[it.Key] = it
+		if t.byKey[it.Key] = it; m.Journal.Note(it.Key).Restored != nil {
+			it.Reason = byRestore
+		}
 	}
 	t.formGroups()
 	return t

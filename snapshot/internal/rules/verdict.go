@@ -93,6 +93,9 @@ func CheckIndependent(f *Facts) error {
 }
 
 func (j *judge) recall(it *Item) (*Recall, error) {
+	if j.Journal.Note(it.Key).Restored != nil {
+		return nil, Refuse("a restore retired it, and its rows may be among those that are live")
+	}
 	switch it.Kind {
 	case Compacted:
 		return j.undoCompaction(it)
@@ -248,27 +251,28 @@ func (j *judge) checkIndexes(it *Item) error {
 	if name, err := j.facts.Unindexed[it.Key].Get(); err != nil {
 		return err
 	} else if name != "" {
-		return Refuse("the bloom or Lucene index %s has no files for segment %s, so filters would miss its rows; drop the index, recall, and create it again", name, it.Key.ID)
+		return Refuse("the bloom or Lucene index %s has no files for segment %s, so filters would miss its rows; drop the index, recall or restore, and create it again", name, it.Key.ID)
 	}
 	indexes, err := j.facts.Indexes.Get()
 	if err != nil || it.Entry.Path != "" {
 		return err
 	}
 	for _, index := range indexes {
-		if err := index.checkTwin(it); err != nil {
+		if err := index.checkTwin(it, j.byID[it.Key.ID] != nil); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (x Index) checkTwin(of *Item) error {
+// displaces is set if the parent has a segment with the id, which leaves with its own twin if another comes.
+func (x Index) checkTwin(of *Item, displaces bool) error {
 	if of.Kind != Parked && IsShown(x.byID[of.Key.ID]) {
 		return nil
 	}
 	twin := x.Twin(of)
-	if twin == nil || twin.Kind == DeadLoad || x.neverFinished(twin.Entry) || twin.Kind == Parked && (x.byID[of.Key.ID] != nil || !twin.Park.Moved) {
-		return Refuse("the secondary index %s has no files for segment %s; drop the index, recall, and create it again", x.Name, of.Key.ID)
+	if twin == nil || twin.Kind == DeadLoad || x.neverFinished(twin.Entry) || twin.Kind == Parked && (x.byID[of.Key.ID] != nil && !displaces || !twin.Park.Moved) {
+		return Refuse("the secondary index %s has no files for segment %s; drop the index, recall or restore, and create it again", x.Name, of.Key.ID)
 	}
 	if _, err := (&judge{Trash: x.Trash, facts: x.Facts}).whole(twin.Entry); err != nil {
 		return fmt.Errorf("in the secondary index %s, %w", x.Name, err)

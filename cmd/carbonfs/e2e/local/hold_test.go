@@ -165,7 +165,7 @@ func TestFlagsOnlyLengthenAPolicy(t *testing.T) {
 	s.run(0, "policy", "retention=7d")
 	table := *s
 	table.store = filepath.Join(s.store, "sales/st2")
-	s.unchangedBy(func() {
+	s.onlyRecordedBy(func() {
 		s.run(0, "reap", "sales/st2", "--retention", "1h")
 		table.run(0, "reap", "--retention", "1h")
 	})

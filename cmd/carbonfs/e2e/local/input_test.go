@@ -81,7 +81,7 @@ func TestInputOfAPolicyIsReadOrStopsTheReaper(t *testing.T) {
 		"":                                    "it is empty",
 	} {
 		s.write("sales/.carbonfs/policy", text)
-		s.unchangedBy(func() {
+		s.onlyRecordedBy(func() {
 			stdout, stderr, _ := s.exec("", storetest.Binary(s), "reap", s.store)
 			s.contains(stdout+stderr, cause)
 		})

@@ -45,7 +45,7 @@ func TestMistakesInTheCommandLine(t *testing.T) {
 func TestFlagsComeFromTheEnvironment(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "01-minor", 3*time.Hour)
-	s.unchangedBy(func() {
+	s.onlyRecordedBy(func() {
 		out, _, _ := s.exec("", "env", "CARBONFS_RETENTION=4h", storetest.Binary(t), "reap", "file://"+s.store)
 		s.contains(out, "Nothing to do.")
 		_, _, code := s.exec("", "env", "CARBONFS_YES=1", storetest.Binary(t), "purge", s.store, "--all")
@@ -196,7 +196,7 @@ func TestTheDemo(t *testing.T) {
 			script = append(script, line)
 		}
 	}
-	s.contains(s.sh(".", strings.Join(script, "")), "Segment_0 Segment_1 Segment_2 Segment_3 Segment_4", "brings back 3")
+	s.contains(strings.Join(strings.Fields(s.typed(0, ".", strings.Join(script, ""))), " "), "Segment_0 Segment_1 Segment_2 Segment_3 Segment_4", "brings back 3")
 	soon := 0
 	for _, row := range s.trash() {
 		if time.Until(*row.ExpiresAt) < 2*time.Minute {

@@ -56,7 +56,7 @@ func TestAnEnginesLockKeepsUsOutAndItsCommitSurvives(t *testing.T) {
 	command := exec.Command(storetest.Binary(t), "reap", s.store)
 	s.check(command.Start())
 	s.eventually("the mount meets the lock", func() bool { return strings.Contains(s.log(), "waiting for a lock") })
-	s.equal("the store", s.files(filepath.Join(s.store, "sales"), "LockFiles"), before)
+	s.equal("the store", withoutRecords(s.files(filepath.Join(s.store, "sales"), "LockFiles")), before)
 
 	s.set("sales/t", "3", "loadStatus", "Success", "modificationOrDeletionTimestamp", "")
 	s.commit("sales/t", func(entries []map[string]string) []map[string]string {
@@ -132,7 +132,7 @@ func TestSourcesStayWhileTheMergedSegmentIsLost(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "01-minor", 3*time.Hour)
 	s.sh("../store/sales/st2", "rm -r Fact/Part0/Segment_0.1")
-	s.unchangedBy(func() { s.contains(s.run(1, "reap"), "the only copy", "Segment_0.1") })
+	s.onlyRecordedBy(func() { s.contains(s.run(1, "reap"), "the only copy", "Segment_0.1") })
 }
 
 func TestUnknownFilesAreLeftAlone(t *testing.T) {

@@ -1,0 +1,246 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/urfave/cli/v2"
+
+	"carbonfs/reaper"
+	"carbonfs/snapshot"
+	"carbonfs/snapshot/journal"
+)
+
+func historyCommand() *cli.Command {
+	return &cli.Command{
+		Name: "history", ArgsUsage: "STORE TABLE", Usage: "List a table's versions, one for each statement that changed it",
+		Description: `It works on a store that carbonfs has never seen. LEFT is the time until the first of a version's
+files is reaped. A version that the metadata does not prove is marked uncertain, and cannot be restored.`,
+		Flags:  storeFlags(jsonFlag()),
+		Action: withTable(2, 2, history),
+	}
+}
+
+// versions reads the history of the TABLE argument.
+func (o *opened) versions() (*snapshot.Versions, error) {
+	dir, err := o.table()
+	if err != nil {
+		return nil, err
+	}
+	return o.w.Versions(dir)
+}
+
+func history(o *opened) error {
+	v, err := o.versions()
+	if err != nil {
+		return err
+	}
+	versions, err := v.Rows()
+	switch {
+	case err != nil:
+		return err
+	case o.Bool("json"):
+		return errors.Join(v.Damage, o.printJSON(versions))
+	case len(versions) == 0:
+		say(o.App.Writer, "The table has no versions yet.")
+		return v.Damage
+	}
+	rows := [][]string{{"VERSION", "WHAT", "ROWS", "CHANGE", "LEFT"}}
+	var before *int64
+	if versions[0].Action == "load" && versions[0].Added[0] == "0" {
+		before = new(int64)
+	}
+	for _, version := range versions {
+		rows = append(rows, []string{version.Version, version.What, formatCount(version.Rows), formatChange(before, version.Rows), timeLeft(version)})
+		before = version.Rows
+	}
+	alignRight(rows, 2, 3)
+	err = o.printTable(rows)
+	o.explainVersions(versions)
+	return errors.Join(v.Damage, err)
+}
+
+func formatCount(rows *int64) string {
+	if rows == nil {
+		return "?"
+	}
+	return humanize.Comma(*rows)
+}
+
+func formatChange(before, after *int64) string {
+	switch {
+	case before == nil || after == nil:
+		return "?"
+	case *after > *before:
+		return "+" + humanize.Comma(*after-*before)
+	}
+	return humanize.Comma(*after - *before)
+}
+
+func timeLeft(v snapshot.VersionRow) string {
+	switch {
+	case v.Current:
+		return "current"
+	case !v.Certain:
+		return "uncertain"
+	case !v.Whole:
+		return "incomplete"
+	case v.Held:
+		return "held"
+	case v.ExpiresAt == nil:
+		return "no deadline"
+	}
+	left := time.Until(*v.ExpiresAt)
+	if left <= 0 {
+		return "due"
+	}
+	if left > 10*time.Minute {
+		left = left.Truncate(time.Minute)
+	}
+	return journal.FormatDuration(left)
+}
+
+// explainVersions gives each reason once, on standard error, so that the last line of the output is the newest version.
+func (o *opened) explainVersions(versions []snapshot.VersionRow) {
+	const most = 10
+	said := map[string]bool{"": true}
+	for i := len(versions) - 1; i >= 0 && len(said) <= most; i-- {
+		if v := versions[i]; !said[v.Reason] {
+			said[v.Reason] = true
+			say(o.App.ErrWriter, "carbonfs: %s cannot be restored: %s", v.Version, v.Reason)
+		}
+	}
+}
+
+// alignRight pads columns of numbers on the left.
+func alignRight(rows [][]string, columns ...int) {
+	for _, column := range columns {
+		width := 0
+		for _, row := range rows {
+			width = max(width, len(row[column]))
+		}
+		for _, row := range rows {
+			row[column] = fmt.Sprintf("%*s", width, row[column])
+		}
+	}
+}
+
+func segmentsCommand() *cli.Command {
+	return &cli.Command{
+		Name: "segments", ArgsUsage: "STORE TABLE", Usage: "List a table's live and retired segments, and what replaced each",
+		Description: "The status is the true one, also where a hold shows engines another. ROWS leaves out deleted rows.",
+		Flags:       storeFlags(jsonFlag()),
+		Action:      withTable(2, 2, segments),
+	}
+}
+
+func segments(o *opened) error {
+	v, err := o.versions()
+	if err != nil {
+		return err
+	}
+	all := v.Segments()
+	if o.Bool("json") {
+		return errors.Join(v.Damage, o.printJSON(all))
+	}
+	when := func(at *time.Time) string {
+		if at == nil {
+			return ""
+		}
+		return at.Format(time.RFC3339)
+	}
+	rows := [][]string{{"SEGMENT", "STATUS", "ROWS", "SIZE", "LOADED", "RETIRED", "REPLACED BY", "PARTITIONS"}}
+	for _, s := range all {
+		retired := when(s.RetiredAt)
+		if retired == "" && !s.Live {
+			retired = "?"
+		}
+		rows = append(rows, []string{s.Segment, s.Status, formatCount(s.Rows), snapshot.FormatBytes(s.Bytes), when(s.LoadedAt), retired, firstFew(s.ReplacedBy), firstFew(s.Partitions)})
+	}
+	alignRight(rows, 2)
+	return errors.Join(v.Damage, o.printTable(rows))
+}
+
+func firstFew(names []string) string {
+	const few = 4
+	if len(names) > few {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:few], " "), len(names)-few)
+	}
+	return strings.Join(names, " ")
+}
+
+func restoreCommand() *cli.Command {
+	return &cli.Command{
+		Name: "restore", ArgsUsage: "STORE TABLE VERSION", Usage: "Make a table what it was at an earlier version",
+		Description: `VERSION is a name from "carbonfs history", a time such as "2030-06-30 09:40" (local unless it has
+a zone), or a duration ago such as 20m. It undoes all later statements, in one write of tablestatus.
+A restore is a version itself, so another restore undoes it. It also brings back a lost tablestatus.`,
+		Flags:  changeFlags(onceFlag("keep-loads", "leave later plain loads live, as they were loaded")),
+		Action: withTable(3, 3, restore),
+	}
+}
+
+func restore(o *opened) error {
+	what, err := parseVersion(o.Args().Get(2), time.Now())
+	if err != nil {
+		return usagef(o.Context, "%w", err)
+	}
+	dir, err := o.table()
+	if err != nil {
+		return err
+	}
+	what.KeepLoads = o.Bool("keep-loads")
+	return o.report(o.reaper.Restore(o.Context.Context, o.req, dir, what))
+}
+
+// parseVersion takes what is neither a time nor a duration for a name, or for a version's path in a mount.
+func parseVersion(text string, now time.Time) (reaper.Restoring, error) {
+	if _, rest, ok := strings.Cut(text, snapshot.HistoryName+"/"); ok {
+		text, _, _ = strings.Cut(rest, "/")
+	}
+	ago, err := parseDuration(strings.TrimSuffix(text, " ago"))
+	if errors.Is(err, errAmbiguous) {
+		return reaper.Restoring{}, err
+	}
+	at, isTime := now.Add(-ago), err == nil && strings.Trim(text, "0123456789") != ""
+	if !isTime {
+		at, isTime = parseTime(text, now)
+	}
+	switch {
+	case !isTime:
+		return reaper.Restoring{Name: text}, nil
+	case at.After(now):
+		return reaper.Restoring{}, fmt.Errorf("%s is in the future; a time without a zone is local", text)
+	}
+	return reaper.Restoring{At: at}, nil
+}
+
+// parseTime reads a time as people type it. A time of day alone is today's.
+func parseTime(text string, now time.Time) (time.Time, bool) {
+	if at, ok := snapshot.ParseVersionTime(text); ok {
+		return at, true
+	}
+	for _, day := range []string{"2006-01-02T", "2006-01-02 ", ""} {
+		for _, clock := range []string{"15:04:05", "15:04"} {
+			for _, zone := range []string{"", "Z07:00", " Z07:00", "Z0700", " Z0700", " UTC"} {
+				location := now.Location()
+				if zone == " UTC" {
+					location = time.UTC
+				}
+				at, err := time.ParseInLocation(day+clock+zone, text, location)
+				if err == nil && day == "" {
+					year, month, today := now.In(at.Location()).Date()
+					at = time.Date(year, month, today, at.Hour(), at.Minute(), at.Second(), at.Nanosecond(), at.Location())
+				}
+				if err == nil {
+					return at, true
+				}
+			}
+		}
+	}
+	at, err := time.ParseInLocation(time.DateOnly, text, now.Location())
+	return at, err == nil
+}

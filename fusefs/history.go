@@ -1,0 +1,233 @@
+package fusefs
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"carbonfs/reaper"
+	"carbonfs/snapshot"
+	"carbonfs/snapshot/carbon"
+)
+
+// A table's .history has a folder for each version. That is shaped like a
+// database with one table, since only so can Spark register a partitioned one.
+
+// historyPicture serves the many look-ups of a query on a version.
+type historyPicture struct {
+	*snapshot.Versions
+	table *snapshot.Table
+	// metadata gives the folders their owner and mode, so that who may write there may restore.
+	metadata fs.FileInfo
+	// until grows with the time that was spent on the picture. It is guarded by table.historyMu.
+	until time.Time
+}
+
+// historyOf checks the store first if fresh is set.
+func (f *fileSystem) historyOf(tb *table, fresh bool) (*historyPicture, error) {
+	maxAge := whileWatched
+	if fresh {
+		maxAge = 0
+	}
+	t, err := f.picture(tb, maxAge)
+	if err != nil {
+		return nil, err
+	}
+	tb.historyMu.Lock()
+	defer tb.historyMu.Unlock()
+	began := time.Now()
+	// A table without a tablestatus is read anew each time, with the same version.
+	if p := tb.history; p != nil && p.table.Version == t.Version && began.Before(p.until) {
+		return p, nil
+	}
+	p := &historyPicture{table: t}
+	if p.metadata, err = f.st.Stat(t.Path(carbon.MetadataDir)); err != nil {
+		return nil, err
+	}
+	if p.Versions, err = f.w.Versions(tb.dir); err != nil {
+		return nil, fmt.Errorf("%w: %w", errUnreadable, err)
+	}
+	p.until, tb.history = time.Now().Add(max(2*f.brief, 20*time.Since(began))), p
+	tb.forgetHistory(p)
+	return p, nil
+}
+
+// forgetHistory frees a picture once it is too old to be used. The caller holds historyMu.
+func (tb *table) forgetHistory(p *historyPicture) {
+	time.AfterFunc(time.Until(p.until), func() {
+		tb.historyMu.Lock()
+		defer tb.historyMu.Unlock()
+		if tb.history == p && time.Now().Before(p.until) {
+			tb.forgetHistory(p)
+		} else if tb.history == p {
+			tb.history = nil
+		}
+	})
+}
+
+// versionOf returns the version with a name, or the one that was in force at a time.
+func (f *fileSystem) versionOf(tb *table, name string, fresh bool) (*historyPicture, *snapshot.VersionTree, error) {
+	p, err := f.historyOf(tb, fresh)
+	if err != nil {
+		return nil, nil, err
+	}
+	began := time.Now()
+	tree, err := p.Tree(name)
+	if took := time.Since(began); took > time.Millisecond {
+		tb.historyMu.Lock()
+		p.until = p.until.Add(min(20*took, time.Minute))
+		tb.historyMu.Unlock()
+	}
+	if errors.Is(err, snapshot.ErrUnsafe) || errors.Is(err, snapshot.ErrNoVersion) {
+		return nil, nil, syscall.ENOENT
+	}
+	return p, tree, err
+}
+
+func (f *fileSystem) historyFolderOf(tb *table) (found, error) {
+	metadata, err := f.st.Stat(path.Join(tb.dir, carbon.MetadataDir))
+	if err != nil {
+		return found{}, err
+	}
+	return folderLike(snapshot.HistoryName, tableHistory, metadata), nil
+}
+
+// versionFolder is the folder of a version, or with rel one below it.
+func (p *historyPicture) versionFolder(name, version, rel string, at time.Time) found {
+	c := folderLike(name, past, p.metadata)
+	c.detail = &detail{version: version, rel: rel}
+	c.setTime(at)
+	return c
+}
+
+func (f *fileSystem) listHistory(n *node) ([]found, error) {
+	p, err := f.historyOf(n.in, true)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := p.Rows()
+	var children []found
+	for _, row := range rows {
+		if row.Certain && row.Whole {
+			children = append(children, p.versionFolder(row.Version, row.Version, "", row.At))
+		}
+	}
+	return children, err
+}
+
+func isVersionName(name string) bool {
+	stamp, _, _ := strings.Cut(name, "@")
+	_, ok := snapshot.ParseVersionTime(stamp)
+	return ok
+}
+
+func (f *fileSystem) findInHistory(history *node, name string) (found, error) {
+	if !isVersionName(name) {
+		return found{}, syscall.ENOENT
+	}
+	p, tree, err := f.versionOf(history.in, name, true)
+	if err != nil {
+		return found{}, err
+	}
+	return p.versionFolder(name, tree.Version, "", tree.At), nil
+}
+
+// pastChild describes what a version has at rel, which is relative to its table.
+func (f *fileSystem) pastChild(p *historyPicture, tree *snapshot.VersionTree, rel string, n snapshot.Node) found {
+	var c found
+	switch {
+	case n.Info == nil:
+		if c = p.versionFolder(n.Name, tree.Version, rel, tree.At); rel == carbon.LockDir {
+			c.attr.Mode |= 0o777 // Its files exist only in memory.
+		}
+	case n.Text != nil:
+		c = like(n.Name, past, n.Info)
+		c = c.as(c.attr.Mode, len(n.Text))
+		c.detail = &detail{version: tree.Version, rel: rel}
+	default:
+		c = like(n.Name, inside, n.Info)
+		c.kind, c.detail = past, &detail{version: tree.Version, rel: rel, real: n.Path}
+	}
+	c.ttl = f.brief
+	return c
+}
+
+// childrenInVersion returns a folder's children, or with a name just that one.
+func (f *fileSystem) childrenInVersion(parent *node, name string, caller *fuse.Caller) ([]found, error) {
+	p, tree, err := f.versionOf(parent.in, parent.detail.version, false)
+	if err != nil {
+		return nil, err
+	}
+	nodes, dir := tree.Folders[parent.detail.rel], parent.detail.rel
+	if dir == "" {
+		nodes = map[string]snapshot.Node{tree.Table: {Name: tree.Table}}
+	}
+	if name != "" {
+		n, ok := nodes[name]
+		if !ok {
+			return nil, syscall.ENOENT
+		}
+		nodes = map[string]snapshot.Node{name: n}
+	}
+	children, reachable := make([]found, 0, len(nodes)), map[string]bool{}
+	for _, n := range nodes {
+		rel := "."
+		if dir != "" {
+			rel = child(dir, n.Name)
+		}
+		if real := path.Dir(n.Path); n.Path != "" && !reachable[real] {
+			if reachable[real] = f.mayReach(caller, parent.in.dir, n.Path); !reachable[real] {
+				return nil, syscall.EACCES
+			}
+		}
+		children = append(children, f.pastChild(p, tree, rel, n))
+	}
+	return children, nil
+}
+
+func (f *fileSystem) findInVersion(parent *node, name string, caller *fuse.Caller) (found, error) {
+	if c, ok := f.findInMemory(parent, name); ok {
+		return c, nil
+	}
+	children, err := f.childrenInVersion(parent, name, caller)
+	if err != nil {
+		return found{}, err
+	}
+	return children[0], nil
+}
+
+// isPastText reports whether a node is a version's tablestatus or schema, which are made up.
+func (n *node) isPastText() bool { return n.kind == past && n.detail.real == "" }
+
+func (f *fileSystem) pastText(n *node) ([]byte, error) {
+	_, tree, err := f.versionOf(n.in, n.detail.version, false)
+	if err != nil {
+		return nil, err
+	}
+	return tree.Folders[path.Dir(n.detail.rel)][n.name].Text, nil
+}
+
+func (f *fileSystem) restoreVersion(m move) ([]reaper.Step, error) {
+	tb := m.from.in
+	if m.to != tb.root {
+		return nil, unsafe("a version can only move into the folder of its own table; export it with cp -r")
+	}
+	req, err := f.request(m.caller, tb.dir)
+	if err != nil {
+		return nil, err
+	}
+	// The name may be a time, which the kernel has already resolved.
+	what := reaper.Restoring{Name: m.oldName}
+	f.mu.Lock()
+	if n := m.from.children[m.oldName]; n != nil && n.kind == past {
+		what.Name = n.detail.version
+	}
+	f.mu.Unlock()
+	return f.cfg.Reaper.Restore(f.ctx, req, tb.dir, what)
+}

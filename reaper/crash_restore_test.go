@@ -1,0 +1,72 @@
+package reaper_test
+
+import (
+	"context"
+	"time"
+
+	"carbonfs/reaper"
+	"carbonfs/snapshot"
+)
+
+func (w *crashWorld) versions() []snapshot.VersionRow {
+	v, err := w.w.Versions(w.dir)
+	crashMust(w.t, err)
+	rows, err := v.Rows()
+	crashMust(w.t, err)
+	return rows
+}
+
+func (w *crashWorld) restore(version string) error {
+	_, err := w.r.Restore(context.Background(), crashRequest, w.dir, reaper.Restoring{Name: version})
+	return err
+}
+
+// crashRestoreAfter restores the version that an accident follows. That is the
+// one before the last few, and a failed restore adds no version that would move it.
+func crashRestoreAfter(name, only string, statements int, accident func(w *crashWorld) error) crashChange {
+	return crashChange{name: name, only: only, changesRows: true, prepare: accident, run: func(w *crashWorld) error {
+		v, err := w.w.Versions(w.dir)
+		if err != nil {
+			return err
+		}
+		rows, err := v.Rows()
+		if err != nil {
+			return err
+		}
+		return w.restore(rows[len(rows)-1-statements].Version)
+	}}
+}
+
+// deleteTwo is a load and two DELETEs from it.
+func (w *crashWorld) deleteTwo(rows ...string) {
+	id := w.load(rows, false).id()
+	w.deleteRow(id, rows[0], false)
+	w.deleteRow(id, rows[1], false)
+}
+
+// crashReuseMergedID leaves a parked segment and a live one with one id, each with a deletion of its own.
+func crashReuseMergedID(w *crashWorld) error {
+	w.deleteTwo("a", "b", "c", "d", "e", "f")
+	merged := w.compact(w.open(w.dir).liveIDs()).id()
+	w.deleteRow(merged, "c", false)
+	versions := w.versions()
+	w.clock.Advance(time.Second)
+	if err := w.restore(versions[len(versions)-4].Version); err != nil {
+		return err
+	}
+	w.clock.Advance(time.Second)
+	w.compact(w.open(w.dir).liveIDs())
+	w.deleteRow(merged, "d", false)
+	return nil
+}
+
+var crashRestores = []crashChange{
+	crashRestoreAfter("restore", "", 3, func(w *crashWorld) error {
+		w.deleteTwo("a", "b", "c", "d", "e", "f")
+		w.load([]string{"g", "h"}, false)
+		w.compact(w.open(w.dir).liveIDs())
+		return nil
+	}),
+	crashRestoreAfter("restore-reused-id", "plain", 3, crashReuseMergedID),
+	crashRestoreAfter("restore-reused-id", "secondary", 3, crashReuseMergedID),
+}

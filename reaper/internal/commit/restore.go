@@ -1,0 +1,119 @@
+package commit
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/journal"
+	"carbonfs/store"
+)
+
+// What only a restore asks of a commit: single parked files back, and copies of .segment files.
+
+// copiesMark precedes, in the name of a staged tablestatus, the time of the copies that only it names.
+const copiesMark = "+"
+
+// fetch is some of the single files that a restore has parked.
+type fetch struct {
+	note  journal.Note
+	paths []string
+}
+
+// segmentCopy is a new .segment file with the content of another.
+type segmentCopy struct{ from, to string }
+
+// SetStatus gives tablestatus these entries, whatever else the plan does to it.
+func (p *Plan) SetStatus(entries []*carbon.Entry) { p.whole = entries }
+
+// Edited returns a stored entry as the plan would leave it, or nil if the plan drops it.
+func (p *Plan) Edited(stored *carbon.Entry) *carbon.Entry {
+	if edited, ok := p.edits[stored]; ok {
+		return edited
+	}
+	return stored
+}
+
+// Copy writes a .segment file with the content of another. All the copies of a plan have one time in their names.
+func (p *Plan) Copy(from, to string) { p.copies = append(p.copies, segmentCopy{from, to}) }
+
+// Fetch moves some of the files of a note of single parked files back, and takes them out of the note.
+func (p *Plan) Fetch(note journal.Note, paths []string) {
+	p.fetches = append(p.fetches, fetch{note, paths})
+	rest, sorted := *note.Park, slices.Sorted(slices.Values(paths))
+	rest.Paths = slices.DeleteFunc(slices.Clone(rest.Paths), func(name string) bool {
+		_, fetched := slices.BinarySearch(sorted, name)
+		return fetched
+	})
+	if note.Park = &rest; len(rest.Paths) == 0 {
+		note = journal.Note{Key: note.Key}
+	}
+	p.Put(note)
+}
+
+func (p *Plan) stagedSuffix() string {
+	if len(p.copies) == 0 {
+		return ""
+	}
+	return copiesMark + strconv.FormatInt(carbon.ParseName(p.copies[0].to).Stamp, 10)
+}
+
+// copySegmentFiles runs once the staged tablestatus is durable, since that is how a crash's copies are found.
+func (w *writer) copySegmentFiles(copies []segmentCopy) error {
+	if len(copies) == 0 {
+		return nil
+	}
+	dir := w.t.Path(carbon.SegmentsDir)
+	var writes errgroup.Group
+	writes.SetLimit(w.c.Parallel)
+	for _, c := range copies {
+		writes.Go(func() error {
+			data, like, err := w.c.Store.ReadFile(path.Join(dir, c.from), carbon.MaxFileBytes)
+			if err != nil {
+				return err
+			}
+			return w.c.Store.Create(path.Join(dir, c.to), data, like)
+		})
+	}
+	if err := writes.Wait(); err != nil {
+		return err
+	}
+	return w.c.Sync(dir)
+}
+
+// removeCopies removes the .segment files that were written for a staged tablestatus which was never committed.
+func (w *writer) removeCopies(staged string) error {
+	_, stamp, hasCopies := strings.Cut(staged, copiesMark)
+	if !hasCopies {
+		return nil
+	}
+	data, _, err := w.c.Store.ReadFile(w.t.Path(path.Join(journal.Dir, staged)), carbon.MaxStatusBytes)
+	if err != nil && !store.IsMissing(err) {
+		return err
+	}
+	entries, _ := carbon.ParseStatus(string(data)) // If it is not whole, no copy was begun.
+	for _, e := range entries {
+		name := path.Join(carbon.SegmentsDir, e.SegmentFile)
+		if e.SegmentFile != e.ID+"_"+stamp+".segment" || !carbon.IsID(e.ID) || !carbon.IsBaseName(e.SegmentFile) || w.t.Needs(name) {
+			continue
+		}
+		if err := w.c.Remove(w.t.Path(name)); err != nil {
+			return fmt.Errorf("%s is left from a restore that failed: %w", name, err)
+		}
+	}
+	return w.c.Sync(w.t.Path(carbon.SegmentsDir))
+}
+
+// belongsParked reports whether a file that a note records is still the one that was recorded, and of no use to the table.
+func (w *writer) belongsParked(note journal.Note, name string) (bool, error) {
+	// By its name alone, a later delta would seem to be in use.
+	if note.Kind == journal.Undone || note.Restored != nil && carbon.ParseName(path.Base(name)).Kind == carbon.Delta {
+		return w.t.IsUndone(name, note.Park.At.UnixMilli())
+	}
+	return w.c.IsRecorded(w.t, note.Park.Files, name)
+}

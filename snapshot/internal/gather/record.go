@@ -1,0 +1,104 @@
+package gather
+
+import (
+	"errors"
+	"slices"
+
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/internal/record"
+	"carbonfs/snapshot/internal/rules"
+	"carbonfs/snapshot/internal/rules/versions"
+	"carbonfs/snapshot/journal"
+	"carbonfs/store"
+)
+
+// smallRecord is the size up to which a record is written anew for any version that has gone.
+const smallRecord = 256 << 10
+
+// RecordChange is what a table's record lacks. Both are nil if it is up to date.
+type RecordChange struct {
+	// Whole is the new content. Appended, if not nil, gives the same when added to the file.
+	Whole    func() []byte
+	Appended []byte
+}
+
+// RecordChange leaves out a statement that is still running, unless all is set.
+// With tidy, it also drops the versions whose files have been reaped.
+func (v *Versions) RecordChange(all, tidy bool) (c RecordChange, err error) {
+	lines := v.Unrecorded
+	if v.Running && !all {
+		lines = lines[:len(lines)-1]
+	}
+	if v.Damage != nil || v.Lost {
+		return c, v.Damage
+	}
+	if !record.Admits(lines) {
+		return c, errors.New("its metadata has a time after the year 9999")
+	}
+	if len(lines) > 0 {
+		c.Whole = func() []byte { return record.Append(record.Append(record.Header(), v.recorded...), lines...) }
+		if v.recordSize > 0 {
+			c.Appended = record.Append(nil, lines...)
+		}
+	}
+	// Where only engines clean up, nothing else asks for tidying.
+	const tidyEvery = 64
+	if v.Running || !tidy && len(v.recorded)/tidyEvery == (len(v.recorded)+len(lines))/tidyEvery {
+		return c, nil
+	}
+	gone, err := v.gone()
+	if err != nil || !slices.Contains(gone[:max(len(gone)-1, 0)], true) {
+		return c, err
+	}
+	if whole := record.Append(record.Header(), v.Without(func(i int) bool { return gone[i] })...); v.recordSize <= smallRecord || 2*len(whole) < v.recordSize {
+		return RecordChange{Whole: func() []byte { return whole }}, nil
+	}
+	return c, nil
+}
+
+// WasRecorded reports whether SetRecorded was called for this version of the table.
+func (t *Table) WasRecorded() bool { return t.recorded.Load() }
+
+// SetRecorded spares later passes over a quiet table from reading its record.
+func (t *Table) SetRecorded() { t.recorded.Store(true) }
+
+// RecordIsCurrent reports whether the record is still as it was read.
+func (v *Versions) RecordIsCurrent() bool {
+	info, err := v.Survey.w.Store.Stat(v.Survey.Path(record.Path))
+	if v.recordInfo == nil {
+		return store.IsMissing(err)
+	}
+	return err == nil && identify(info) == identify(v.recordInfo)
+}
+
+// gone says of each version whether it has lost its tableupdatestatus or a .segment file.
+func (v *Versions) gone() ([]bool, error) {
+	fd, err := v.openFinder()
+	if err != nil {
+		return nil, err
+	}
+	gone := make([]bool, len(v.Versions))
+	for i, standing := range v.Measure(presence{fd}) {
+		gone[i] = standing.Lack != nil
+	}
+	return gone, nil
+}
+
+// presence is a versions.Meter that reads no file.
+type presence struct{ *finder }
+
+func (p presence) Segment(e *carbon.Entry, _ []carbon.Deletion) versions.Standing {
+	_, hasFile := p.segments.byName[e.SegmentFile]
+	key := journal.KeyOf(e)
+	if stored := p.meta.Entry(key); hasFile || p.Trash.Item(key) != nil || stored != nil && stored.Status.Live() && stored.SegmentFile == e.SegmentFile {
+		return versions.Standing{}
+	}
+	return versions.Standing{Lack: rules.ErrMissing}
+}
+
+func (p presence) Updates(name string) (map[string][]carbon.Deletion, versions.Standing) {
+	if _, ok := p.metadata.byName[name]; ok {
+		return nil, versions.Standing{}
+	}
+	return nil, versions.Standing{Lack: rules.ErrMissing}
+}

@@ -1,0 +1,192 @@
+package gather
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/internal/rules"
+	"carbonfs/snapshot/internal/rules/versions"
+	"carbonfs/snapshot/journal"
+)
+
+// Restoration is a restore with the files that it moves.
+type Restoration struct {
+	*versions.Plan
+	// ParkedFiles has the files of each of Parking. Later are the single files to park.
+	ParkedFiles map[journal.Key]journal.Files
+	Later       journal.Files
+	// Fetch has the files that must come back from each note of single parked files.
+	Fetch map[journal.Key][]string
+	// Affected are the segments that are live now, and that leave or change.
+	Affected []*carbon.Entry
+	// Needs are all the files of the version. Those that were counting down stop.
+	Needs []Needed
+	// Twins has, for each secondary index, its segments that return with those of the table.
+	Twins map[string]map[journal.Key]*Item
+
+	Outlook
+	// Unrecorded are loads that have files, and that neither tablestatus nor the record knows.
+	Unrecorded []string
+
+	// changed has the ids that return, and those whose deletions change.
+	changed map[string]bool
+}
+
+// Restore says what restoring a version takes. It returns nil if the table is that version already.
+func (v *Versions) Restore(index int, keepLoads bool) (*Restoration, error) {
+	if err := v.CheckRestorable(); err != nil {
+		return nil, err
+	}
+	target, err := v.Target(index, keepLoads)
+	if err != nil {
+		return nil, rules.Refuse("%v", err)
+	}
+	if target.IsCurrent() {
+		return nil, nil
+	}
+	fd, err := v.openFinder()
+	if err != nil {
+		return nil, err
+	}
+	after := fd.whole(target.Live, target.Version.Updates)
+	if err := cmp.Or(incomplete(target.Version, after.Lack), cmp.Or(fd.checkReturns(target.Live, after.parts)...), v.checkIdle()); err != nil {
+		return nil, err
+	}
+	table, err := v.tableToRestore(fd)
+	if err != nil {
+		return nil, err
+	}
+	r := &Restoration{Needs: after.files, Outlook: Outlook{RowsAfter: after.count()}}
+	if err = target.CheckDeletions(after.deletions); err == nil {
+		r.Plan, err = target.Plan(table)
+	}
+	if err != nil {
+		return nil, rules.Refuse("%v", err)
+	}
+	before := fd.whole(fd.LiveEntries(), fd.effectiveUpdateFile())
+	if !v.Lost {
+		r.RowsBefore = before.count()
+	}
+	r.NewPartitions = newPartitions(before, after, target.Live)
+	for id := range table.Newest {
+		if !carbon.IsMergedID(id) && carbon.LoadNumber(id) >= v.Versions[len(v.Versions)-1].Next-1 && !slices.ContainsFunc(r.Status, func(e *carbon.Entry) bool { return e.ID == id }) {
+			r.Unrecorded = append(r.Unrecorded, id)
+		}
+	}
+	slices.SortFunc(r.Unrecorded, carbon.CompareIDs)
+	r.findAffected(fd, before, after)
+	if err := r.findMoves(fd, table, after); err != nil {
+		return nil, err
+	}
+	return r, r.findTwins(fd, before, after)
+}
+
+func (v *Versions) checkIdle() error {
+	s := v.Survey
+	facts := s.tableFacts()
+	// A tableupdatestatus from before tablestatus was lost only looks uncommitted.
+	if s.lost != nil && (len(s.Entries) == 0 || carbon.UpdateFileStamp(path.Base(facts.Uncommitted.Name)) < s.Entries[0].Start) {
+		facts.Uncommitted = rules.Write{}
+	}
+	return s.Trash.CheckIdle(facts)
+}
+
+func (r *Restoration) findAffected(fd *finder, before, after *whole) {
+	r.changed = map[string]bool{}
+	for _, id := range versions.ChangedSegments(before.deletions, after.deletions) {
+		r.changed[id] = true
+	}
+	for _, back := range r.Returning {
+		r.changed[back.Entry.ID] = true
+	}
+	r.Affected = slices.DeleteFunc(fd.LiveEntries(), func(e *carbon.Entry) bool { return r.Has(e) && !r.changed[e.ID] })
+}
+
+// Summary says what the restore undoes and keeps.
+func (r *Restoration) Summary() string {
+	const listed = 5
+	text := "to " + r.Version.Name()
+	var undone []string
+	for _, v := range r.Undone[:min(len(r.Undone), listed)] {
+		undone = append(undone, v.Name())
+	}
+	if len(undone) > 0 {
+		text += "; undoes " + strings.Join(undone, ", ")
+	}
+	if more := len(r.Undone) - listed; more > 0 {
+		text += fmt.Sprintf(" and %d more", more)
+	}
+	if len(r.Kept) > 0 {
+		text += "; keeps the loads " + versions.ListIDs(r.Kept)
+	}
+	if len(r.Unrecorded) > 0 {
+		text += "; no version has the loads " + versions.ListIDs(r.Unrecorded) + ", whose files are left alone"
+	}
+	return text
+}
+
+// LiveEntries returns the entries that engines read.
+func (t *Table) LiveEntries() []*carbon.Entry {
+	return slices.DeleteFunc(slices.Clone(t.Entries), func(e *carbon.Entry) bool { return !e.Status.Live() })
+}
+
+// effectiveUpdateFile is empty if tablestatus names a file that was never written.
+func (t *Table) effectiveUpdateFile() string {
+	if t.newestUpdates.Name == "" {
+		return ""
+	}
+	return t.meta.UpdateFile()
+}
+
+func newPartitions(before, after *whole, live []*carbon.Entry) []string {
+	dirs := map[string]bool{}
+	for i, p := range after.parts {
+		for _, dir := range p.partitions(live[i]) {
+			dirs[dir] = true
+		}
+	}
+	for _, dir := range before.dirs {
+		delete(dirs, dir)
+	}
+	return slices.Sorted(maps.Keys(dirs))
+}
+
+func (v *Versions) tableToRestore(fd *finder) (versions.Table, error) {
+	table := versions.Table{Stored: fd.Entries, Entries: fd.trueEntries(), Parked: fd.ParkedEntries(), Newest: map[string]int64{}, Now: fd.Now.UnixMilli()}
+	for _, file := range fd.segments.files {
+		if file.Name.Kind == carbon.SegmentFile && file.Name.ID != "" {
+			table.Newest[file.Name.ID] = max(table.Newest[file.Name.ID], file.Name.Stamp)
+		}
+	}
+	for _, e := range v.Segments() {
+		key := journal.KeyOf(e)
+		if _, hasFile := fd.segments.byName[e.SegmentFile]; hasFile && fd.meta.Entry(key) == nil && fd.Trash.Item(key) == nil {
+			table.Unlisted = append(table.Unlisted, e)
+		}
+	}
+	if len(table.Unlisted) == 0 {
+		return table, nil
+	}
+	history, err := fd.Archived()
+	archived := make(map[journal.Key]bool, len(history))
+	for _, e := range history {
+		archived[journal.KeyOf(e)] = true
+	}
+	table.Unlisted = slices.DeleteFunc(table.Unlisted, func(e *carbon.Entry) bool { return archived[journal.KeyOf(e)] })
+	return table, err
+}
+
+// ParkedEntries returns the entries of the parked segments.
+func (s *Survey) ParkedEntries() (entries []*carbon.Entry) {
+	for _, it := range s.Trash.Items {
+		if it.Kind == rules.Parked {
+			entries = append(entries, it.Entry)
+		}
+	}
+	return entries
+}

@@ -1,0 +1,111 @@
+package gather
+
+import (
+	"cmp"
+	"time"
+
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/internal/rules"
+	"carbonfs/snapshot/internal/rules/versions"
+	"carbonfs/snapshot/journal"
+)
+
+// meter is the versions.Meter that reads indexes and looks for every file.
+type meter struct {
+	*finder
+	// deadlines has those of the files that count down by themselves.
+	deadlines map[string]time.Time
+	undeleted map[*carbon.Entry]*part
+	refusals  map[journal.Key]error
+}
+
+// Standings says what is left of each version.
+func (v *Versions) Standings() ([]versions.Standing, error) {
+	return v.standings.get(func() ([]versions.Standing, error) {
+		fd, err := v.openFinder()
+		if err != nil {
+			return nil, err
+		}
+		m := meter{fd, map[string]time.Time{}, map[*carbon.Entry]*part{}, map[journal.Key]error{}}
+		left, _ := fd.Leftovers() // If they cannot be found, the reaper cannot delete them either.
+		for _, it := range cmp.Or(left, &Leftovers{}).Leaks {
+			if files, err := fd.Files(it); err == nil {
+				for _, file := range files.List {
+					m.deadlines[file.Path] = it.Deadline
+				}
+			}
+		}
+		segments := v.Segments()
+		// Most segments have had no deletion, so this is most of the reading.
+		parts := make([]*part, len(segments))
+		Each(len(segments), ParallelReads, func(i int) { parts[i] = fd.part(segments[i], nil) })
+		for i, err := range fd.checkReturns(segments, parts) {
+			m.undeleted[segments[i]], m.refusals[journal.KeyOf(segments[i])] = parts[i], err
+		}
+		return v.Measure(m), nil
+	})
+}
+
+func (m meter) dated(p *part, deadline time.Time) versions.Standing {
+	for _, file := range p.files {
+		if at, ok := m.deadlines[file.File.Path]; ok && (deadline.IsZero() || at.Before(deadline)) {
+			deadline = at
+		}
+	}
+	p.Deadline = deadline
+	return p.Standing
+}
+
+func (m meter) Segment(e *carbon.Entry, deletions []carbon.Deletion) versions.Standing {
+	p := m.undeleted[e]
+	if p == nil || len(deletions) > 0 {
+		p = m.part(e, deletions)
+	}
+	var deadline time.Time
+	if it := m.Trash.Item(journal.KeyOf(e)); it != nil {
+		deadline = it.Deadline
+	}
+	p.Refusal = m.refusals[journal.KeyOf(e)]
+	return m.dated(p, deadline)
+}
+
+func (m meter) Updates(name string) (map[string][]carbon.Deletion, versions.Standing) {
+	rows, p := m.updates(name)
+	return rows, m.dated(p, time.Time{})
+}
+
+// itemOf stands in for the item of a segment whose entry was lost.
+func (s *Survey) itemOf(e *carbon.Entry) *Item {
+	if it := s.Trash.Item(journal.KeyOf(e)); it != nil {
+		return it
+	}
+	return &Item{Kind: rules.Deleted, Key: journal.KeyOf(e), Entry: e}
+}
+
+// checkReturns says, for each segment of a version, why it cannot be made live again even if it is whole.
+func (fd *finder) checkReturns(entries []*carbon.Entry, parts []*part) []error {
+	var needs rules.Needs
+	for _, e := range entries {
+		if !rules.IsShown(fd.meta.Entry(journal.KeyOf(e))) {
+			needs.Returning = append(needs.Returning, fd.itemOf(e))
+		}
+	}
+	facts := fd.tableFacts()
+	fd.gather(facts, needs)
+	facts.Indexes = rules.Read(fd.indexFacts(needs))
+	errs := make([]error, len(entries))
+	for i, e := range entries {
+		if !rules.IsShown(fd.meta.Entry(journal.KeyOf(e))) {
+			errs[i] = fd.Trash.CheckReturn(fd.itemOf(e), parts[i].outside, facts)
+		}
+	}
+	return errs
+}
+
+// CheckRestorable refuses to restore any version of the table.
+func (v *Versions) CheckRestorable() error {
+	if s := v.Survey; s.lost != nil && s.replacing {
+		return rules.Doubt("an engine is replacing tablestatus, or died while it did so; if Metadata/tablestatus.write stays, rename that into place, or else move it out of the table")
+	}
+	return cmp.Or(v.Damage, v.Survey.CheckIndependent())
+}

@@ -1,0 +1,160 @@
+package gather
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/internal/record"
+	"carbonfs/snapshot/internal/rules"
+	"carbonfs/snapshot/internal/rules/versions"
+	"carbonfs/store"
+)
+
+// Versions is a table's history as one survey finds it.
+type Versions struct {
+	*versions.History
+	// Damage is set if the record cannot be used. The versions are then all inferred.
+	Damage error
+	// Survey is the table that they are of.
+	Survey *Survey
+
+	recordInfo fs.FileInfo
+	// recordSize is 0 if there is no record, or if it must be written anew.
+	recordSize int
+	recorded   []record.Line
+
+	standings lazy[[]versions.Standing]
+}
+
+// Versions returns the history of a table as it is now, also if it has lost its tablestatus.
+func (w *Warehouse) Versions(dir string) (*Versions, error) {
+	for attempt := 1; ; attempt++ {
+		t, err := w.Fresh(dir)
+		if err != nil {
+			return nil, err
+		}
+		v, err := w.SurveyToRestore(t, ForDisplay).Versions()
+		if err != nil || len(v.Unrecorded) == 0 {
+			return v, err
+		}
+		// Against a record that is newer than it, tablestatus would seem to have gone back.
+		if now, err := w.Fresh(dir); err != nil || now.status == t.status {
+			return v, err
+		} else if attempt == 5 {
+			return nil, rules.Busy("%s: it keeps changing; try again", t.Name)
+		}
+	}
+}
+
+// Versions reads the record, and infers the versions that have come since.
+func (s *Survey) Versions() (*Versions, error) {
+	if s.Unreadable != nil {
+		return nil, s.Unreadable
+	}
+	v := &Versions{Survey: s}
+	data, info, err := s.w.Store.ReadFile(s.Path(record.Path), record.MaxBytes)
+	if v.recordInfo = info; err == nil {
+		var torn bool
+		if v.recorded, torn, err = record.Parse(data); err == nil && !torn {
+			v.recordSize = len(data)
+		}
+	}
+	if err != nil && !store.IsMissing(err) {
+		v.Damage = rules.Doubt("%s cannot be used: %v; upgrade carbonfs if that file is newer, or else move it out of the table, so that versions are inferred from the metadata alone", record.Path, err)
+	}
+	if s.lost != nil && len(v.recorded) == 0 && v.Damage == nil {
+		return nil, s.Errorf("%s is missing or empty, and no version of it was recorded; restore it from tablestatus.write, tablestatus.backup or a copy", carbon.StatusFile)
+	}
+	if s.StatusInfo == nil {
+		v.History = versions.Recorded(v.recorded)
+		return v, nil
+	}
+	facts := versions.Facts{
+		Entries: s.trueEntries(), Events: s.Journal.Events(), Written: s.StatusInfo.ModTime().UnixMilli(), Now: s.Now.UnixMilli(), Files: evidence{s},
+	}
+	in, err := s.listing(carbon.MetadataDir)
+	if err != nil {
+		return nil, s.Errorf("%w", err)
+	}
+	for _, file := range in.files {
+		if stamp := carbon.UpdateFileStamp(file.Info.Name()); stamp != 0 && !s.meta.Unmoved[file.Path] {
+			facts.UpdateFiles = append(facts.UpdateFiles, stamp)
+		}
+	}
+	if v.History, err = versions.Infer(facts, v.recorded); err != nil {
+		return nil, s.Errorf("its versions cannot be worked out: %w", err)
+	}
+	return v, nil
+}
+
+func (t *Table) trueEntries() []*carbon.Entry {
+	entries := make([]*carbon.Entry, len(t.Entries))
+	for i, e := range t.Entries {
+		entries[i] = t.meta.Unmarked(e)
+	}
+	return entries
+}
+
+// evidence reads what inference asks for.
+type evidence struct{ s *Survey }
+
+func orGone(err error) error {
+	if rules.IsDamage(err) || errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%w: %w", versions.ErrGone, err)
+	}
+	return err
+}
+
+func (e evidence) Archived() ([]*carbon.Entry, error) {
+	entries, err := e.s.Archived()
+	return entries, orGone(err)
+}
+
+func (e evidence) SegmentFiles(id string) ([]int64, error) {
+	in, err := e.s.listing(carbon.SegmentsDir)
+	if err != nil {
+		return nil, err
+	}
+	var stamps []int64
+	for _, file := range in.byID[id] {
+		if file.Name.Kind == carbon.SegmentFile && file.Name.Base == file.Info.Name() && !e.s.meta.Unmoved[file.Path] {
+			stamps = append(stamps, file.Name.Stamp)
+		}
+	}
+	slices.Sort(stamps)
+	return stamps, nil
+}
+
+func (e evidence) Locations(name string) ([]carbon.Location, error) {
+	in, err := e.s.listing(carbon.SegmentsDir)
+	if err != nil {
+		return nil, err
+	}
+	file, ok := in.byName[name]
+	if !ok {
+		return nil, versions.ErrGone
+	}
+	locations, err := parseFile(e.s.w, e.s.Path(file.Path), file.Info, carbon.ParseSegmentFile)
+	return locations, orGone(err)
+}
+
+func (e evidence) Deletions(name string) (map[string][]carbon.Deletion, error) {
+	rows, err := e.s.readDeletions(path.Join(carbon.MetadataDir, name))
+	return rows, orGone(err)
+}
+
+func (t *Table) readDeletions(name string) (map[string][]carbon.Deletion, error) {
+	data, _, err := t.w.Store.ReadFile(t.Path(name), carbon.MaxStatusBytes)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := carbon.ParseUpdates(string(data))
+	if err != nil {
+		return nil, &rules.Damage{File: name, Err: err}
+	}
+	return rows, nil
+}

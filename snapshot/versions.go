@@ -1,0 +1,143 @@
+package snapshot
+
+import (
+	"sync"
+	"time"
+
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/internal/gather"
+	"carbonfs/snapshot/internal/record"
+	"carbonfs/snapshot/internal/report"
+	"carbonfs/snapshot/internal/rules/versions"
+	"carbonfs/snapshot/internal/view"
+)
+
+// The values that come out of Versions.
+type (
+	// VersionRow is one line of a table's history.
+	VersionRow = report.VersionRow
+	// SegmentRow describes a live or retired segment.
+	SegmentRow = report.SegmentRow
+	// VersionTree is a version as a whole table of its own.
+	VersionTree = view.VersionTree
+	// Restoration is a restore with the files that it moves.
+	Restoration = gather.Restoration
+	// Outlook is what a change to the live segments does to the table as a whole.
+	Outlook = gather.Outlook
+)
+
+const (
+	// HistoryName is the name of a table's versions in the mount.
+	HistoryName = view.HistoryName
+	// RecordPath is the place, in a table's folder, of the record of its versions.
+	RecordPath = record.Path
+)
+
+var (
+	// ErrNoVersion matches the error for a name or a time that no version has.
+	ErrNoVersion = versions.ErrUnknown
+	// ErrStatusChanged is how Table.Unchanged fails if it could read tablestatus.
+	ErrStatusChanged = gather.ErrStatusChanged
+)
+
+// ParseVersionTime reads the time in a version's name, with or without its milliseconds.
+func ParseVersionTime(text string) (time.Time, bool) { return versions.ParseTime(text) }
+
+// Versions is a table's history at one moment. It is safe for concurrent use.
+type Versions struct {
+	// Survey is the table. If that has lost its tablestatus, it has no entries.
+	Survey *Survey
+	// Damage is set if the record cannot be used. The versions are then all inferred.
+	Damage error
+
+	facts *gather.Versions
+	trees sync.Map
+}
+
+// Versions returns the history of a table as it is now, also if it has lost its tablestatus.
+func (w *Warehouse) Versions(dir string) (*Versions, error) {
+	return asVersions(w.inner().Versions(dir))
+}
+
+// Versions returns the history that ends with the surveyed table.
+func (s *Survey) Versions() (*Versions, error) { return asVersions(s.facts.Versions()) }
+
+// SurveyToRestore is Survey for the one change that repairs a lost tablestatus.
+func (w *Warehouse) SurveyToRestore(t *Table, purpose Purpose) *Survey {
+	return asSurvey(w.inner().SurveyToRestore(t.inner(), purpose))
+}
+
+func asVersions(facts *gather.Versions, err error) (*Versions, error) {
+	if err != nil {
+		return nil, err
+	}
+	v := &Versions{Survey: asSurvey(facts.Survey), facts: facts}
+	if facts.Damage != nil {
+		v.Damage = facts.Survey.Errorf("%w", facts.Damage)
+	}
+	return v, nil
+}
+
+// Rows describes the versions, oldest first.
+func (v *Versions) Rows() ([]VersionRow, error) { return report.Versions(v.facts) }
+
+// Segments describes the segments that still have their files, in the order of their ids.
+func (v *Versions) Segments() []SegmentRow { return report.Segments(v.facts) }
+
+// Tree returns the version with a name, or the one in force at a time that is written as in a name.
+// The error matches ErrNoVersion, or ErrUnsafe if the version is uncertain or incomplete.
+func (v *Versions) Tree(name string) (*VersionTree, error) {
+	index, err := v.facts.Named(name)
+	if err != nil {
+		return nil, err
+	}
+	tree, _ := v.trees.LoadOrStore(index, sync.OnceValues(func() (*VersionTree, error) { return view.Version(v.facts, index) }))
+	return tree.(func() (*VersionTree, error))()
+}
+
+// Restore says what it takes to restore the version with a name or, if that is empty, the one
+// in force at a time. It returns nil if the table is that version already.
+func (v *Versions) Restore(name string, at time.Time, keepLoads bool) (*Restoration, error) {
+	index, err := v.facts.At(at)
+	if name != "" {
+		index, err = v.facts.Named(name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return v.facts.Restore(index, keepLoads)
+}
+
+// RecordChange says what the record lacks. It leaves out a statement that is still
+// running, unless all is set. With tidy, it drops the versions whose files have been reaped.
+func (v *Versions) RecordChange(all, tidy bool) (gather.RecordChange, error) {
+	return v.facts.RecordChange(all, tidy)
+}
+
+// RecordIsCurrent reports whether the record is still as it was read.
+func (v *Versions) RecordIsCurrent() bool { return v.facts.RecordIsCurrent() }
+
+// Outlook says what a recall or a deletion of segments does to the table.
+func (s *Survey) Outlook(change *Change) Outlook { return s.facts.Outlook(change) }
+
+// ReplacementWarnings says why a recall that replaces live segments may not undo an overwrite.
+func (s *Survey) ReplacementWarnings(change *Change) []string {
+	return s.facts.ReplacementWarnings(change)
+}
+
+// VersionWith names the newest version that has these items live and can be restored, or is "".
+func (s *Survey) VersionWith(items []*Item) string { return s.facts.VersionWith(items) }
+
+// IsUndone reports whether a single file that the restore at a time parked is still of no use.
+func (t *Table) IsUndone(file string, at int64) (bool, error) { return t.inner().IsUndone(file, at) }
+
+// WasRecorded reports whether SetRecorded was called for this version of the table.
+func (t *Table) WasRecorded() bool { return t.inner().WasRecorded() }
+
+// SetRecorded spares later passes over a quiet table from reading its record.
+func (t *Table) SetRecorded() { t.inner().SetRecorded() }
+
+// TraceRecall returns first, which is to lead tablestatus, with the trace of a recall that changes the table's rows.
+func (s *Survey) TraceRecall(first *carbon.Entry, change *Change) *carbon.Entry {
+	return s.facts.TraceRecall(first, change)
+}
