@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path"
+	"path/filepath"
 	"sync"
 	"testing"
 	"time"
@@ -104,4 +105,34 @@ func TestAFileThatIsBeingWrittenAlwaysOpens(t *testing.T) {
 	}
 	readers.Wait()
 	must(t, log.Close())
+}
+
+// In a partition's folder, only a segment's index says that a data file is live.
+func TestFilesThatARestoredIndexNamesAreListed(t *testing.T) {
+	eachWayOfNoticing(t, func(t *testing.T, s setup) {
+		must(t, storetest.Synthetic{Deleted: 1, Live: 2, Partitions: 1, Retired: time.Now().Add(-time.Minute)}.Write(s.root))
+		const dir = t0 + "/day=0"
+		s.attrLife = 300 * time.Millisecond
+		whole := s.mount(t).ls(dir)
+		for _, patterns := range [][]string{{"day=0/1_*"}, {"day=0/1_*", "day=0/*batchno0-0-1-*"}, {"Metadata/segments/1_*"}} {
+			var lost []string
+			for _, pattern := range patterns {
+				names, err := filepath.Glob(path.Join(s.root, t0, pattern))
+				if lost = append(lost, names...); len(names) == 0 {
+					t.Fatalf("no %s: %v", pattern, err)
+				}
+			}
+			aside := storetest.MemoryDir(t)
+			for _, name := range lost {
+				must(t, os.Rename(name, aside+"/"+path.Base(name)))
+			}
+			time.Sleep(1100 * time.Millisecond) // A table that has only just changed is not cached.
+			m := s.mount(t)
+			m.ls(dir)
+			for _, name := range lost {
+				must(t, os.Rename(aside+"/"+path.Base(name), name))
+			}
+			m.awaitListing(dir, whole)
+		}
+	})
 }

@@ -61,8 +61,10 @@ const (
 	TrashName = view.TrashName
 	// ClaimedSuffix ends the name of a deleted table's folder once it is past recall.
 	ClaimedSuffix = gather.ClaimedSuffix
-	// LinkDetail and LinkRemedy are what reports say of a symbolic link that leads to tables.
-	LinkDetail, LinkRemedy = gather.LinkDetail, gather.LinkRemedy
+	// LinkDetail is what reports say of a symbolic link that leads to tables.
+	LinkDetail = gather.LinkDetail
+	// LinkRemedy is what they advise for it.
+	LinkRemedy = gather.LinkRemedy
 )
 
 var (

@@ -142,7 +142,7 @@ func counted(n int, noun string) string {
 
 func logCommand() *cli.Command {
 	return &cli.Command{
-		Name: "log", ArgsUsage: "STORE TABLE", Usage: "Show who did what to a table, and when",
+		Name: "log", ArgsUsage: "STORE [TABLE]", Usage: "Show who did what to a table, and when",
 		Description: "The journal keeps the newest few hundred events. For a complete record, use --audit-log.",
 		Flags:       storeFlags(jsonFlag()),
 		Action:      withTable(2, 2, showLog),

@@ -126,7 +126,7 @@ func (t *Table) OwnersOf(dir string) (*rules.Owners, error) {
 	if len(l.uses[dir]) == 0 {
 		return &rules.Owners{}, nil
 	}
-	return t.owners.get(dir, func() (*rules.Owners, error) {
+	read := func() (*rules.Owners, error) {
 		in, err := t.readListing(dir)
 		if err != nil {
 			return nil, err
@@ -143,7 +143,20 @@ func (t *Table) OwnersOf(dir string) (*rules.Owners, error) {
 		}
 		t.grew((len(o.Live) + len(o.Left)) * keySize)
 		return o, nil
-	})
+	}
+	o, err := t.owners.get(dir, read)
+	if err != nil || o.Flaw == nil {
+		return o, err
+	}
+	// No commit says when lost files are restored, so a flaw is known only for one version of the folder.
+	info, err := t.w.Store.Stat(t.Path(dir))
+	if store.IsMissing(err) {
+		return o, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return t.owners.get(fmt.Sprint(dir, "\x00", identify(info)), read)
 }
 
 func addOwner(o *rules.Owners, u use, h indexed, in *listing) {
