@@ -28,8 +28,9 @@ var (
 )
 
 // A quick run cuts the power at every write, fails each for good on the plain
-// layout, and tries one in this many of the other failures.
-const crashSampled = 32
+// layout, and tries one in this many of the other failures. With -short
+// it tries one in crashShortened of those.
+const crashSampled, crashShortened = 32, 16
 
 // crashChange is a change that is to be interrupted.
 type crashChange struct {
@@ -450,7 +451,7 @@ func TestCrashAtEveryPoint(t *testing.T) {
 					_, _ = fmt.Fprint(hash, t.Name(), p) // A hash takes all that is written.
 					random := rand.New(rand.NewPCG(*crashSeed, hash.Sum64()))
 					always := p.fault.Crash && p.after.name == crashPowerLoss.name || p.fault.ForGood && p.call.Mutates() && layout.name == "plain"
-					if random.IntN(crashSampled) != 0 && !always && !crashSoak {
+					if random.IntN(crashSampled) != 0 && !always && !crashSoak || testing.Short() && random.IntN(crashShortened) != 0 {
 						continue
 					}
 					switch reached, ok := s.survives(t, p, random); {
@@ -500,6 +501,9 @@ func TestCrashLocksAtEveryWrite(t *testing.T) {
 	t.Parallel()
 	for _, change := range crashChanges {
 		for _, layout := range change.layouts() {
+			if testing.Short() && layout.name != "plain" {
+				continue
+			}
 			s := crashNewScene(t, layout, change)
 			w := s.start(t)
 			w.st.Inject(func(call storetest.Call) *storetest.Fault {
