@@ -17,7 +17,8 @@ func (s *Survey) Contents(segment rules.Segment) (*rules.Contents, error) {
 	return s.contents.get(journal.KeyOf(segment.Entry), func() (*rules.Contents, error) {
 		c := &counting{Survey: s, Segment: segment, deletions: map[string]carbon.Deletion{}}
 		c.found.Opaque = segment.Streamed || segment.Foreign
-		return &c.found, c.count()
+		err := c.count()
+		return new(c.found), err
 	})
 }
 
@@ -96,7 +97,7 @@ func (c *counting) countFolder(p place, folder *rules.Folder) error {
 	if c.flawed(h.flaw); h.flaw != nil {
 		own := in.files
 		if IsSharedDir(p.dir) {
-			own = in.byID[c.ID]
+			own = in.byID(c.ID)
 		}
 		folder.IndexLost = true
 		folder.Uncounted = slices.ContainsFunc(own, func(f File) bool { _, named := h.files[f.Name.Base]; return isData(f) && !named })
@@ -116,7 +117,7 @@ func (c *counting) countFile(dir, name string, indexed carbon.DataFile, in *list
 	if recorded {
 		c.counted = append(c.counted, block)
 	}
-	for _, delta := range in.byBlock[block] {
+	for _, delta := range in.byBlock(block) {
 		c.found.LostDeletions = c.found.LostDeletions || !recorded
 		stamp := delta.Name.Stamp
 		if w := written(delta.Path, stamp, delta.Info); stamp > carbon.UpdateFileStamp(c.meta.UpdateFile()) &&
@@ -127,7 +128,7 @@ func (c *counting) countFile(dir, name string, indexed carbon.DataFile, in *list
 	if deletion.Whole {
 		return 0
 	}
-	switch file, ok := in.byName[name]; {
+	switch file, ok := in.byName(name); {
 	case !ok || file.Info.Size() == 0:
 		c.found.DataLost = true
 		c.flawed(rules.Missing(Join(dir, name)))
@@ -135,7 +136,7 @@ func (c *counting) countFile(dir, name string, indexed carbon.DataFile, in *list
 		c.flawed(&rules.Damage{File: file.Path, Err: fmt.Errorf("it is cut short, to %d of at least %d bytes", file.Info.Size(), indexed.MinSize)})
 	}
 	for _, stamp := range deletion.Stamps {
-		if delta, ok := in.byName[carbon.DeltaName(block, stamp)]; !ok || delta.Info.Size() == 0 {
+		if delta, ok := in.byName(carbon.DeltaName(block, stamp)); !ok || delta.Info.Size() == 0 {
 			c.flawed(rules.Missing(Join(dir, carbon.DeltaName(block, stamp))))
 		}
 	}

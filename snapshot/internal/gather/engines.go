@@ -92,7 +92,7 @@ func (s *Survey) WarnsCompaction(e *carbon.Entry) bool {
 	}
 	locks := rules.CompactionLocks(e.ID)
 	// One listing spares a look at the lock of each segment that has none.
-	if files, err := s.lockFiles(); err == nil && files != nil && files.byName[carbon.SegmentLock(e.ID)].Info == nil {
+	if files, err := s.lockFiles(); err == nil && files != nil && !files.has(carbon.SegmentLock(e.ID)) {
 		locks = locks[:1]
 	}
 	held, err := s.anyHeld(locks).Get()

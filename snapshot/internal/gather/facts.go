@@ -14,11 +14,21 @@ import (
 
 // Each decision is made in the same two steps: gather what the rules say that they need, then ask them.
 
-// Verdicts says what recalling each item would do.
-func (s *Survey) Verdicts(items []*Item) []rules.Verdict {
-	if len(items) == 0 {
-		return nil
+// Batch is how many items are decided from one set of facts, which bounds the memory that those take.
+const Batch = 1024
+
+func inBatches[T any](items []*Item, decide func([]*Item) []T) []T {
+	answers := make([]T, 0, len(items))
+	for batch := range slices.Chunk(items, Batch) {
+		answers = append(answers, decide(batch)...)
 	}
+	return answers
+}
+
+// Verdicts says what recalling each item would do.
+func (s *Survey) Verdicts(items []*Item) []rules.Verdict { return inBatches(items, s.verdicts) }
+
+func (s *Survey) verdicts(items []*Item) []rules.Verdict {
 	facts := s.tableFacts()
 	if facts.HasView = rules.Read(s.hasView()); rules.CheckIndependent(facts) != nil {
 		return s.Trash.Verdict(items, facts)
@@ -43,17 +53,15 @@ func (s *Survey) CheckIndependent() error {
 
 // Losses says for each item why it may be the only copy of some rows.
 func (s *Survey) Losses(items []*Item) []error {
-	if len(items) == 0 {
-		return nil
-	}
-	return s.Trash.Losses(items, s.lossFacts(items))
+	return inBatches(items, func(items []*Item) []error { return s.Trash.Losses(items, s.lossFacts(items)) })
 }
 
 // Deletable says for each item which files may be deleted with it.
 func (s *Survey) Deletable(items []*Item, acceptLoss bool) []rules.Deletion {
-	if len(items) == 0 {
-		return nil
-	}
+	return inBatches(items, func(items []*Item) []rules.Deletion { return s.deletable(items, acceptLoss) })
+}
+
+func (s *Survey) deletable(items []*Item, acceptLoss bool) []rules.Deletion {
 	facts := s.lossFacts(items)
 	files := readAll(items, func(it *Item) (*Files, error) { return s.Files(it) })
 	dirs := map[string]bool{}
@@ -197,7 +205,7 @@ func (s *Survey) lateDelta(it *Item) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		for _, delta := range in.byBlock[data.Block] {
+		for _, delta := range in.byBlock(data.Block) {
 			if !slices.Contains(it.Park.Paths, delta.Path) {
 				return delta.Path, nil
 			}
@@ -224,6 +232,6 @@ func (s *Survey) LostData(items []*Item, thorough bool) (lost []*Item) {
 func (s *Survey) looksGone(e *carbon.Entry) bool {
 	segments, err := s.listing(carbon.SegmentsDir)
 	folders, foldersErr := s.listing(carbon.FactDir)
-	return err == nil && foldersErr == nil && (e.SegmentFile != "" && segments.byName[e.SegmentFile].Info == nil ||
-		len(folders.files) > 0 && folders.byName[carbon.SegmentName(e.ID)].Info == nil)
+	return err == nil && foldersErr == nil && (e.SegmentFile != "" && !segments.has(e.SegmentFile) ||
+		len(folders.files) > 0 && !folders.has(carbon.SegmentName(e.ID)))
 }

@@ -15,16 +15,17 @@ import (
 
 // Files returns the files of an item as they are now.
 func (s *Survey) Files(it *Item) (*Files, error) {
-	return s.files.get(it.Key, func() (*Files, error) {
-		switch it.Kind {
-		case rules.Parked:
-			return s.parkedFiles(it)
-		case rules.Leak, rules.Orphan, rules.Gone:
-			return &Files{}, nil // Whoever found any has stored them.
-		}
-		return s.filesOf(it.Entry)
-	})
+	switch it.Kind {
+	case rules.Parked:
+		return cachedRead(s.files, it.Key, func() (*Files, error) { return s.parkedFiles(it) }, countFiles)
+	case rules.Leak, rules.Orphan, rules.Gone:
+		// Whoever found any has stored them.
+		return s.strayFiles.get(it.Key, func() (*Files, error) { return &Files{}, nil })
+	}
+	return s.entryFiles(it.Entry)
 }
+
+func countFiles(files *Files) int { return len(files.List) }
 
 func (s *Survey) parkedFiles(it *Item) (*Files, error) {
 	home := it.Key.ParkedAt()
@@ -46,7 +47,7 @@ func (s *Survey) parkedFiles(it *Item) (*Files, error) {
 
 // entryFiles is Files for an entry that need not be in the trash.
 func (s *Survey) entryFiles(e *carbon.Entry) (*Files, error) {
-	return s.files.get(journal.KeyOf(e), func() (*Files, error) { return s.filesOf(e) })
+	return cachedRead(s.files, journal.KeyOf(e), func() (*Files, error) { return s.filesOf(e) }, countFiles)
 }
 
 // filesOf goes from an entry to its .segment file, its indexes and its data.
@@ -62,15 +63,16 @@ func (s *Survey) filesOf(e *carbon.Entry) (*Files, error) {
 			return nil, err
 		}
 	}
-	found.take(true, segments.byID[e.ID]...)
+	found.take(true, segments.byID(e.ID)...)
 	if carbon.ParseName(e.SegmentFile).ID != e.ID {
-		found.take(true, segments.byBase[e.SegmentFile]...)
+		found.take(true, segments.byBase(e.SegmentFile)...)
 	}
 	indexDirs, err := s.indexFolderNames()
 	for _, dir := range indexDirs {
 		found.below(Join(dir, e.ID), true)
 	}
-	return &found.files, cmp.Or(err, found.err)
+	files := found.files
+	return &files, cmp.Or(err, found.err)
 }
 
 // gathering collects the files of one entry.
@@ -113,15 +115,14 @@ func (g *gathering) data(segments *listing) error {
 		return fmt.Errorf("%w; restore or remove that file", err)
 	}
 	own := carbon.SegmentDir(g.entry.ID)
-	infos, err := g.w.Store.List(g.Path(own))
-	hasFolder := err == nil
-	if !hasFolder && !store.IsMissing(err) {
+	in, err := g.listing(own)
+	if err != nil {
 		return err
 	}
-	if _, added := g.added[own]; hasFolder && !added {
-		g.files.List = make([]File, 0, len(infos)+1)
-		for _, info := range infos {
-			if file := fileIn(own, info); file.Name.Kind != carbon.Unknown && info.IsDir() == (file.Name.Kind == carbon.Temporary) {
+	if _, added := g.added[own]; !in.missing && !added {
+		g.files.List = make([]File, 0, len(in.files)+1)
+		for _, file := range in.files {
+			if file.Name.Kind != carbon.Unknown {
 				g.take(false, file)
 			}
 		}
@@ -169,16 +170,16 @@ func (g *gathering) inShared(p place) error {
 	}
 	before := len(g.files.List)
 	for _, name := range h.indexes {
-		g.take(false, in.byBase[name]...)
+		g.take(false, in.byBase(name)...)
 	}
 	for name := range h.files {
-		g.take(false, in.byBase[name]...)
-		g.take(false, in.byBlock[carbon.ParseName(name).Block]...)
+		g.take(false, in.byBase(name)...)
+		g.take(false, in.byBlock(carbon.ParseName(name).Block)...)
 	}
-	for _, file := range slices.Concat(in.byID[g.entry.ID], in.byBase[fmt.Sprint(g.entry.Start, ".tmp")]) {
+	for _, file := range slices.Concat(in.byID(g.entry.ID), in.byBase(fmt.Sprint(g.entry.Start, ".tmp"))) {
 		if file.Name.Stamp == g.entry.Start && file.Name.Kind != carbon.Delta {
 			g.take(false, file)
-			g.take(false, in.byBlock[file.Name.Block]...)
+			g.take(false, in.byBlock(file.Name.Block)...)
 		}
 	}
 	if len(h.indexes) > 0 || len(g.files.List) > before {
@@ -202,7 +203,7 @@ func (s *Survey) sharedFolders() ([]string, error) {
 				if err != nil {
 					return nil, err
 				}
-				if _, isTable := in.byName[carbon.MetadataDir]; isTable && dir != "." {
+				if in.has(carbon.MetadataDir) && dir != "." {
 					inner[dir] = true
 					continue
 				}

@@ -65,7 +65,7 @@ func (fd *finder) folder(dir string) (*listing, error) {
 				return nil, err
 			}
 			for _, file := range parked.files {
-				if _, inPlace := in.byName[file.Info.Name()]; !inPlace && fd.parkedBy[file.Path] == key {
+				if _, inPlace := in.byName(file.Info.Name()); !inPlace && fd.parkedBy[file.Path] == key {
 					files = append(files, file)
 				}
 			}
@@ -90,7 +90,7 @@ type part struct {
 }
 
 func (p *part) need(in *listing, dir, name string) {
-	if file, ok := in.byName[name]; ok && file.Info.Size() > 0 && file.Info.Mode().IsRegular() {
+	if file, ok := in.byName(name); ok && file.Info.Size() > 0 && file.Info.Mode().IsRegular() {
 		p.files = append(p.files, Needed{Join(dir, name), file})
 	} else {
 		p.lack(fmt.Errorf("%s is gone", Join(dir, name)))
@@ -166,25 +166,25 @@ func (fd *finder) addPlace(p *part, e *carbon.Entry, at place, deletions map[str
 		p.uncountable(fmt.Errorf("no .segment file says which files of %s it has", at.dir))
 	}
 	for _, name := range h.indexes {
-		if _, ok := in.byName[name]; ok {
+		if _, ok := in.byName(name); ok {
 			p.need(in, at.dir, name)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(h.files)) {
 		block := carbon.ParseName(name).Block
 		row := deletions[block]
-		if _, present := in.byName[name]; row.Whole && !present {
+		if _, present := in.byName(name); row.Whole && !present {
 			continue // A forced CLEAN FILES deletes a file that has no rows left.
 		}
 		if p.need(in, at.dir, name); row.Whole {
 			continue
 		}
-		if file, ok := in.byName[name]; ok && file.Info.Size() < h.files[name].MinSize {
+		if file, ok := in.byName(name); ok && file.Info.Size() < h.files[name].MinSize {
 			p.lack(fmt.Errorf("%s is cut short", Join(at.dir, name)))
 		}
 		p.Rows += h.files[name].Rows - row.Rows
 		deltas := slices.Clone(row.Stamps)
-		for _, delta := range in.byBlock[block] {
+		for _, delta := range in.byBlock(block) {
 			if versions.Reads(row, delta.Name) {
 				deltas = append(deltas, delta.Name.Stamp)
 			}

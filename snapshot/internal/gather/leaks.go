@@ -71,7 +71,7 @@ func (s *Survey) scan() (*Leftovers, error) {
 
 // keep remembers the files of an item that the search has found.
 func (sc *scanning) keep(it *Item, files *Files) *Item {
-	_, _ = sc.files.get(it.Key, func() (*Files, error) { return files, nil })
+	_, _ = sc.strayFiles.get(it.Key, func() (*Files, error) { return files, nil })
 	return it
 }
 
@@ -125,7 +125,7 @@ func (sc *scanning) segmentFiles() error {
 			}
 		case e.Status.Live() && file.Name.Kind == carbon.SegmentFile && file.Name.Stamp < carbon.ParseName(e.SegmentFile).Stamp:
 			// One with a later time may be about to be committed.
-			if _, ok := in.byName[e.SegmentFile]; ok {
+			if _, ok := in.byName(e.SegmentFile); ok {
 				sc.leakFile(file, "superseded .segment file")
 			}
 		}
@@ -182,10 +182,10 @@ func (sc *scanning) deltas(e *carbon.Entry, rows []carbon.Deletion) error {
 			return err
 		}
 		for _, row := range rows {
-			if slices.ContainsFunc(row.Stamps, func(stamp int64) bool { return in.byName[carbon.DeltaName(row.Block, stamp)].Info == nil }) {
+			if slices.ContainsFunc(row.Stamps, func(stamp int64) bool { return !in.has(carbon.DeltaName(row.Block, stamp)) }) {
 				continue // The old deltas are all that is left.
 			}
-			for _, file := range in.byBlock[row.Block] {
+			for _, file := range in.byBlock(row.Block) {
 				if sc.Supersedes(file.Name) {
 					sc.leakFile(file, "superseded delete delta")
 				}
@@ -228,7 +228,7 @@ func (sc *scanning) failedAttempt(e *carbon.Entry) (*Files, error) {
 		if err != nil {
 			return nil, err
 		}
-		for _, file := range in.byID[e.ID] {
+		for _, file := range in.byID(e.ID) {
 			if file.Name.Stamp == 0 || file.Name.Stamp >= e.Start || file.Info.IsDir() {
 				continue
 			}

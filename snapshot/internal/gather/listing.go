@@ -1,13 +1,16 @@
 package gather
 
 import (
+	"cmp"
 	"io/fs"
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
 	"carbonfs/snapshot/carbon"
 	"carbonfs/snapshot/internal/rules"
+	"carbonfs/store"
 )
 
 type (
@@ -71,46 +74,85 @@ func (t *Table) FilesBelow(dir string) (*Files, error) {
 	return files, err
 }
 
-// listing is a folder that many segments share, indexed so that each finds its part at once.
+// listing is a folder, indexed so that each of the segments that share it finds its part at once.
 type listing struct {
-	files  []File
-	byName map[string]File
-	// byBase has each file with its .crc and .write files.
-	byBase, byID, byBlock map[string][]File
+	// files are in the order of their names.
+	files              []File
+	missing            bool
+	bases, ids, blocks fileIndex
+}
+
+func (l *listing) byName(name string) (File, bool) {
+	i, found := slices.BinarySearchFunc(l.files, name, func(f File, name string) int { return strings.Compare(f.Info.Name(), name) })
+	if !found {
+		return File{}, false
+	}
+	return l.files[i], true
+}
+
+func (l *listing) has(name string) bool {
+	_, found := l.byName(name)
+	return found
+}
+
+// byBase returns a file with its .crc and .write files.
+func (l *listing) byBase(base string) []File {
+	return l.bases.find(l.files, base, func(n *carbon.Name) (string, bool) { return n.Base, n.Kind != carbon.Unknown })
+}
+
+func (l *listing) byID(id string) []File {
+	return l.ids.find(l.files, id, func(n *carbon.Name) (string, bool) { return n.ID, n.Kind != carbon.Unknown })
+}
+
+// byBlock returns the deltas of a data file.
+func (l *listing) byBlock(block string) []File {
+	return l.blocks.find(l.files, block, func(n *carbon.Name) (string, bool) { return n.Block, n.Kind == carbon.Delta })
+}
+
+// fileIndex has the positions of the files that have a key, in the order of that key. It is made when first used.
+type fileIndex struct {
+	once      sync.Once
+	positions []int32
+}
+
+func (x *fileIndex) find(files []File, want string, keyOf func(*carbon.Name) (string, bool)) (found []File) {
+	keyAt := func(position int32) string {
+		key, _ := keyOf(&files[position].Name)
+		return key
+	}
+	x.once.Do(func() {
+		for i := range files {
+			if _, ok := keyOf(&files[i].Name); ok {
+				x.positions = append(x.positions, int32(i))
+			}
+		}
+		slices.SortFunc(x.positions, func(a, b int32) int { return cmp.Or(strings.Compare(keyAt(a), keyAt(b)), cmp.Compare(a, b)) })
+	})
+	i, _ := slices.BinarySearchFunc(x.positions, want, func(position int32, want string) int { return strings.Compare(keyAt(position), want) })
+	for ; i < len(x.positions) && keyAt(x.positions[i]) == want; i++ {
+		found = append(found, files[x.positions[i]])
+	}
+	return found
 }
 
 func (t *Table) readListing(dir string) (*listing, error) {
-	infos, err := t.list(dir)
-	if err != nil {
+	infos, err := t.w.Store.List(t.Path(dir))
+	if err != nil && !store.IsMissing(err) {
 		return nil, err
 	}
 	slices.SortFunc(infos, func(a, b fs.FileInfo) int { return strings.Compare(a.Name(), b.Name()) })
-	files := make([]File, len(infos))
+	l := &listing{files: make([]File, len(infos)), missing: err != nil}
 	for i, info := range infos {
-		if files[i] = fileIn(dir, info); info.IsDir() != (files[i].Name.Kind == carbon.Temporary) {
-			files[i].Name = carbon.Name{}
+		if l.files[i] = fileIn(dir, info); info.IsDir() != (l.files[i].Name.Kind == carbon.Temporary) {
+			l.files[i].Name = carbon.Name{}
 		}
 	}
-	return listingOf(files), nil
+	return l, nil
 }
 
 func listingOf(files []File) *listing {
-	l := &listing{
-		files: files, byName: make(map[string]File, len(files)),
-		byBase: map[string][]File{}, byID: map[string][]File{}, byBlock: map[string][]File{},
-	}
-	for _, file := range files {
-		l.byName[file.Info.Name()] = file
-		if file.Name.Kind == carbon.Unknown {
-			continue
-		}
-		l.byBase[file.Name.Base] = append(l.byBase[file.Name.Base], file)
-		l.byID[file.Name.ID] = append(l.byID[file.Name.ID], file)
-		if file.Name.Kind == carbon.Delta {
-			l.byBlock[file.Name.Block] = append(l.byBlock[file.Name.Block], file)
-		}
-	}
-	return l
+	slices.SortFunc(files, func(a, b File) int { return strings.Compare(a.Info.Name(), b.Info.Name()) })
+	return &listing{files: files}
 }
 
 func (t *Table) segmentListing() (*listing, error) {

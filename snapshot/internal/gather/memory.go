@@ -14,13 +14,15 @@ import (
 const (
 	tableBytes  = 96 << 20
 	parsedBytes = 32 << 20
+	// surveyBytes is for the files of single segments, which a survey can list again.
+	surveyBytes = 8 << 20
 )
 
 // Roughly what things take in memory, besides their text.
 const (
 	cachedSize = 200
 	entrySize  = 450
-	fileSize   = 800
+	fileSize   = 450
 	useSize    = 250
 	keySize    = 100
 )
@@ -91,4 +93,16 @@ func (w *Warehouse) forgetFiles() {
 	if freed > 8<<20 {
 		debug.FreeOSMemory()
 	}
+}
+
+// cachedRead returns what a cache has for a key, or else reads and keeps it.
+func cachedRead[K comparable, V any](c *weighed[K, V], key K, read func() (V, error), files func(V) int) (V, error) {
+	if value, ok := c.Get(key); ok {
+		return value, nil
+	}
+	value, err := read()
+	if err == nil {
+		c.put(key, value, cachedSize+files(value)*fileSize)
+	}
+	return value, err
 }

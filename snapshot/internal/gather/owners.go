@@ -85,7 +85,8 @@ func (t *Table) usesOf(e *carbon.Entry, segments *listing) ([]use, error) {
 	for _, p := range places {
 		u := use{p, e, live && !p.Dropped, left}
 		if live && p.Dropped {
-			u.left = segments.byName[e.SegmentFile].Info.ModTime()
+			file, _ := segments.byName(e.SegmentFile) // It gave the places.
+			u.left = file.Info.ModTime()
 		}
 		uses = append(uses, u)
 	}
@@ -185,7 +186,7 @@ func addOwner(o *rules.Owners, u use, h indexed, in *listing) {
 		o.Flaw = fmt.Errorf("live segment %s: %w", u.entry.ID, h.flaw)
 		o.FlawInLoad = o.FlawInLoad || !carbon.IsMergedID(u.entry.ID)
 	}
-	for _, file := range in.byID[u.entry.ID] {
+	for _, file := range in.byID(u.entry.ID) {
 		if file.Name.Stamp == u.entry.Start {
 			own(file.Name.Base)
 		}

@@ -33,7 +33,7 @@ func (p place) shown() string {
 
 // places reads an entry's .segment file. It returns nil if there is none.
 func (t *Table) places(e *carbon.Entry, segments *listing) ([]place, error) {
-	file, ok := segments.byName[e.SegmentFile]
+	file, ok := segments.byName(e.SegmentFile)
 	if !ok {
 		return nil, nil
 	}
@@ -80,7 +80,7 @@ func (t *Table) readIndexes(p place, in *listing) (indexed, error) {
 		}
 	}
 	for _, index := range h.indexes {
-		file, ok := in.byName[index]
+		file, ok := in.byName(index)
 		if !ok {
 			if p.Merged == "" || index == p.Merged { // Otherwise it was merged away.
 				h.flaw = rules.Missing(Join(p.dir, index))

@@ -33,7 +33,7 @@ func (s *Survey) RebuiltSegmentFile(e *carbon.Entry) (string, bool) {
 		return "", false
 	}
 	for name, indexed := range h.files {
-		if file, ok := in.byName[name]; !ok || file.Info.Size() < indexed.MinSize {
+		if file, ok := in.byName(name); !ok || file.Info.Size() < indexed.MinSize {
 			return "", false
 		}
 	}

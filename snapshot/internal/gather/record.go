@@ -88,7 +88,7 @@ func (v *Versions) gone() ([]bool, error) {
 type presence struct{ *finder }
 
 func (p presence) Segment(e *carbon.Entry, _ []carbon.Deletion) versions.Standing {
-	_, hasFile := p.segments.byName[e.SegmentFile]
+	_, hasFile := p.segments.byName(e.SegmentFile)
 	key := journal.KeyOf(e)
 	if stored := p.meta.Entry(key); hasFile || p.Trash.Item(key) != nil || stored != nil && stored.Status.Live() && stored.SegmentFile == e.SegmentFile {
 		return versions.Standing{}
@@ -97,7 +97,7 @@ func (p presence) Segment(e *carbon.Entry, _ []carbon.Deletion) versions.Standin
 }
 
 func (p presence) Updates(name string) (map[string][]carbon.Deletion, versions.Standing) {
-	if _, ok := p.metadata.byName[name]; ok {
+	if p.metadata.has(name) {
 		return nil, versions.Standing{}
 	}
 	return nil, versions.Standing{Lack: rules.ErrMissing}

@@ -96,7 +96,7 @@ func (r *Restoration) findLater(fd *finder, e *carbon.Entry, deletions []carbon.
 		if err != nil {
 			return err
 		}
-		for _, file := range in.byID[e.ID] {
+		for _, file := range in.byID(e.ID) {
 			if (!at.Dropped || file.Name.Kind == carbon.Delta) && r.Parks(e, deletions, file.Name) {
 				park(at.dir, file, journal.KeyOf(e))
 			}

@@ -49,7 +49,8 @@ func (r *Restoration) checkIndexAge(fd *finder, index *Survey, changed []string)
 		}
 		// A later DELETE gives the index the table's times, and a copy of the store has new file times. One of the two is left.
 		late := twin.Status.Live() && twin.End > deleted.UnixMilli()
-		if file, own := built.byName[twin.SegmentFile], fd.segments.byName[e.SegmentFile]; file.Info != nil && own.Info != nil && !own.Info.ModTime().After(deleted) {
+		file, hasFile := built.byName(twin.SegmentFile)
+		if own, hasOwn := fd.segments.byName(e.SegmentFile); hasFile && hasOwn && !own.Info.ModTime().After(deleted) {
 			late = file.Info.ModTime().After(deleted) && file.Name.Stamp < deleted.UnixMilli()
 		}
 		if late {

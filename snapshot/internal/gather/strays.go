@@ -66,7 +66,7 @@ func (sc *scanning) partitions() error {
 	}
 	for _, dir := range dirs {
 		in, _ := sc.listing(dir) // sharedFolders has read it.
-		if len(in.byBase) == 0 {
+		if !slices.ContainsFunc(in.files, func(f File) bool { return f.Name.Kind != carbon.Unknown }) {
 			continue
 		}
 		o, err := sc.OwnersOf(dir)

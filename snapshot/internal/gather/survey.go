@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"strings"
 	"time"
 
 	"carbonfs/snapshot/carbon"
@@ -54,9 +55,12 @@ type Survey struct {
 	// parent is set for a secondary index that has something in its trash.
 	parent *Survey
 
-	listings   lazyMap[*listing]
-	held       lazyMap[bool]
-	files      lazyBy[journal.Key, *Files]
+	listings lazyMap[*listing]
+	held     lazyMap[bool]
+	// strayFiles has the files of leaks and orphans.
+	strayFiles lazyBy[journal.Key, *Files]
+	files      *weighed[journal.Key, *Files]
+	folders    *weighed[string, *listing]
 	contents   lazyBy[journal.Key, *rules.Contents]
 	history    lazy[[]*carbon.Entry]
 	sharedDirs lazy[[]string]
@@ -117,6 +121,7 @@ func (s *Survey) Assuming(notes []journal.Note) *Survey {
 // surveyAlone lists the trash without regard to a parent table, and sets no deadlines.
 func (w *Warehouse) surveyAlone(t *Table, purpose Purpose) *Survey {
 	s := &Survey{Table: t, Now: w.Now(), purpose: purpose, Frozen: t.flaw, Damaged: t.flaw != nil, stage: rules.Read(t.readStage())}
+	s.files, s.folders = newWeighed[journal.Key, *Files](surveyBytes), newWeighed[string, *listing](surveyBytes)
 	var err error
 	s.Settings, err = w.Settings(t.Dir, purpose)
 	s.freeze(err, true)
@@ -180,6 +185,11 @@ func (w *Warehouse) schema(dir string) (*carbon.Schema, error) {
 	return schema, nil
 }
 
+// listing lists a folder that segments share only once.
 func (s *Survey) listing(dir string) (*listing, error) {
-	return s.listings.get(dir, func() (*listing, error) { return s.readListing(dir) })
+	read := func() (*listing, error) { return s.readListing(dir) }
+	if strings.HasPrefix(dir, carbon.SegmentDir("")) {
+		return cachedRead(s.folders, dir, read, func(l *listing) int { return len(l.files) })
+	}
+	return s.listings.get(dir, read)
 }

@@ -120,7 +120,7 @@ func (e evidence) SegmentFiles(id string) ([]int64, error) {
 		return nil, err
 	}
 	var stamps []int64
-	for _, file := range in.byID[id] {
+	for _, file := range in.byID(id) {
 		if file.Name.Kind == carbon.SegmentFile && file.Name.Base == file.Info.Name() && !e.s.meta.Unmoved[file.Path] {
 			stamps = append(stamps, file.Name.Stamp)
 		}
@@ -134,7 +134,7 @@ func (e evidence) Locations(name string) ([]carbon.Location, error) {
 	if err != nil {
 		return nil, err
 	}
-	file, ok := in.byName[name]
+	file, ok := in.byName(name)
 	if !ok {
 		return nil, versions.ErrGone
 	}

@@ -66,8 +66,21 @@ func (r *Row) setDeadline(it *rules.Item, now time.Time) {
 
 // rowsOf returns the countdown of a table's trash.
 func rowsOf(s *gather.Survey) []Row {
-	items := s.Trash.Items
-	rows, stuck, verdicts := make([]Row, len(items)), obstacles(s), s.Verdicts(items)
+	rows := make([]Row, 0, len(s.Trash.Items))
+	for batch := range slices.Chunk(s.Trash.Items, gather.Batch) {
+		rows = append(rows, itemRows(s, batch)...)
+	}
+	for _, it := range goneWhileHeld(s) {
+		rows = append(rows, Row{
+			Table: s.Name, Segment: it.Key.ID, Name: it.Name, Reason: it.Reason + " while it was held", State: stateGone, Held: true, HoldReason: it.Hold.Reason,
+			Recall: "refused: it is past recall; `carbonfs release` ends this alarm",
+		})
+	}
+	return rows
+}
+
+func itemRows(s *gather.Survey, items []*rules.Item) []Row {
+	rows, stuck, verdicts := make([]Row, len(items)), obstacles(s, items), s.Verdicts(items)
 	gone := map[*rules.Item]bool{}
 	for _, it := range s.LostData(items, true) {
 		gone[it] = true
@@ -94,12 +107,6 @@ func rowsOf(s *gather.Survey) []Row {
 		}
 		rows[i] = r
 	})
-	for _, it := range goneWhileHeld(s) {
-		rows = append(rows, Row{
-			Table: s.Name, Segment: it.Key.ID, Name: it.Name, Reason: it.Reason + " while it was held", State: stateGone, Held: true, HoldReason: it.Hold.Reason,
-			Recall: "refused: it is past recall; `carbonfs release` ends this alarm",
-		})
-	}
 	return rows
 }
 
@@ -111,10 +118,10 @@ func goneWhileHeld(s *gather.Survey) []*rules.Item {
 }
 
 // obstacles says why the reaper cannot delete an item that is due, and why it will not delete one that is not yet.
-func obstacles(s *gather.Survey) map[*rules.Item]error {
+func obstacles(s *gather.Survey, items []*rules.Item) map[*rules.Item]error {
 	found := map[*rules.Item]error{}
 	var due, others []*rules.Item
-	for _, it := range s.Trash.Items {
+	for _, it := range items {
 		switch {
 		case s.Frozen != nil:
 			found[it] = errors.New("the table cannot be changed")
