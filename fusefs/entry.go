@@ -2,6 +2,7 @@ package fusefs
 
 import (
 	"path"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -89,8 +90,12 @@ func (f *fileSystem) buildTree(p *trashPicture, key journal.Key) (folders map[st
 	}
 	folders = map[string]map[string]found{".": {}}
 	for rel, file := range files {
+		stored, err := p.Locate(file.Path)
+		if err != nil {
+			return nil, 0, err
+		}
 		c := like(path.Base(rel), inside, file.Info)
-		c.kind, c.detail = trashed, &detail{key: key, rel: rel, real: p.Path(file.Path)}
+		c.kind, c.detail = trashed, &detail{key: key, rel: rel, real: stored, top: strings.TrimSuffix(stored, "/"+file.Path)}
 		for known := false; !known; {
 			rel = path.Dir(rel)
 			if known = folders[rel] != nil; !known {
@@ -124,7 +129,7 @@ func (f *fileSystem) trashedAt(tb *table, name string, key journal.Key, rel stri
 
 func (f *fileSystem) findInEntry(parent *node, name string, caller *fuse.Caller) (found, error) {
 	c, err := f.trashedAt(parent.in, name, parent.detail.key, child(parent.detail.rel, name))
-	if err == nil && !c.isDir() && !f.mayReach(caller, parent.in.dir, c.detail.real) {
+	if err == nil && !c.isDir() && !f.mayReach(caller, c.detail.top, c.detail.real) {
 		return found{}, syscall.EACCES
 	}
 	return c, err
@@ -139,7 +144,7 @@ func (f *fileSystem) listEntry(n *node, caller *fuse.Caller) ([]found, error) {
 	children, reached := make([]found, 0, len(folders[n.detail.rel])), map[string]bool{}
 	for _, c := range folders[n.detail.rel] {
 		if dir := path.Dir(c.detail.real); !c.isDir() && !reached[dir] {
-			if reached[dir] = f.mayReach(caller, n.in.dir, c.detail.real); !reached[dir] {
+			if reached[dir] = f.mayReach(caller, c.detail.top, c.detail.real); !reached[dir] {
 				return nil, syscall.EACCES
 			}
 		}

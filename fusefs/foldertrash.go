@@ -42,6 +42,9 @@ func (f *fileSystem) deletedEntry(d *snapshot.DeletedTable, name string) (found,
 		return found{}, err
 	}
 	c := like(name, folder, info)
+	if d.Vanished != nil {
+		c.attr.Mode = syscall.S_IFDIR | uint32(d.Vanished.Mode(d.Folder, info))
+	}
 	c.detail = &detail{real: d.Dir, home: d.Home}
 	c.setTime(d.Deadline)
 	return c, nil

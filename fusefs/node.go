@@ -81,6 +81,8 @@ type detail struct {
 	rel string
 	// version, with rel, places a node in a table's history. rel is empty for the version's own folder.
 	version string
+	// top is the table, or the guard's copy of it, that has a file of the trash or of a version.
+	top string
 	// home is set on a deleted table.
 	home string
 }

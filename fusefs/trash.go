@@ -17,7 +17,9 @@ const countdownName = ".countdown"
 
 // trashPicture is a survey that serves the burst of look-ups which follows a listing.
 type trashPicture struct {
+	// Survey has what only the guard keeps too, and of is the table without that.
 	*snapshot.Survey
+	of *snapshot.Table
 	// metadata gives the trash its owner and mode, so that who may write there may move.
 	metadata fs.FileInfo
 	until    time.Time
@@ -36,14 +38,14 @@ func (f *fileSystem) trashOf(tb *table, fresh bool) (*trashPicture, error) {
 	tb.trashMu.Lock()
 	defer tb.trashMu.Unlock()
 	began := time.Now()
-	if p := tb.trash; !fresh && p != nil && p.Table == t && began.Before(p.until) {
+	if p := tb.trash; !fresh && p != nil && p.of == t && began.Before(p.until) {
 		return p, nil
 	}
 	metadata, err := f.st.Stat(t.Path(carbon.MetadataDir))
 	if err != nil {
 		return nil, err
 	}
-	p := &trashPicture{Survey: f.w.Survey(t, snapshot.ForDisplay), metadata: metadata}
+	p := &trashPicture{Survey: f.w.Survey(t, snapshot.ForDisplay).WithLost(), of: t, metadata: metadata}
 	life := max(f.brief/2, 10*time.Since(began))
 	p.until, tb.trash = began.Add(life), p
 	time.AfterFunc(life, func() {

@@ -24,6 +24,8 @@ type claiming struct {
 	limit int
 	// planned, if not nil, is shown each survey that claims were planned from.
 	planned func(*snapshot.Survey)
+	// keepGuard does the guard's part. Its failure stops nothing else.
+	keepGuard func(*snapshot.Survey)
 	// promised has the deadlines that the last pass of a loop found.
 	promised map[journal.Key]time.Time
 }
@@ -142,6 +144,7 @@ func (r *Reaper) planClaims(req Request, s *snapshot.Survey, c claiming) (*commi
 	recordGone(p, c.promised)
 	markAll(p, s, false)
 	forget(p, candidates, leakErr == nil, r.w.Orphans)
+	r.leaveToGuard(p)
 	return p, nil
 }
 

@@ -19,6 +19,7 @@ import (
 func (r *Reaper) ReapFolder(ctx context.Context, req Request, folder string) ([]Step, error) {
 	all, err := r.w.Deleted(folder, snapshot.ForChange)
 	errs := []error{err}
+	all = slices.DeleteFunc(all, func(d *snapshot.DeletedTable) bool { return d.Vanished != nil }) // Those are for ReapGuard.
 	if !req.DryRun && slices.ContainsFunc(all, r.isAstray) {
 		errs = append(errs, r.settleDeleted(ctx, req, folder))
 	}
@@ -42,7 +43,7 @@ func (r *Reaper) ReapFolder(ctx context.Context, req Request, folder string) ([]
 
 // isAstray reports whether a deletion or a recall of a table is half done.
 func (r *Reaper) isAstray(d *snapshot.DeletedTable) bool {
-	return !d.Claimed && d.Flaw == nil && (d.Dir == "" || len(r.w.StrayIndexes(d)) > 0)
+	return d.Vanished == nil && !d.Claimed && d.Flaw == nil && (d.Dir == "" || len(r.w.StrayIndexes(d)) > 0)
 }
 
 func (r *Reaper) settleDeleted(ctx context.Context, req Request, folder string) error {
@@ -71,7 +72,7 @@ func (r *Reaper) settleDeleted(ctx context.Context, req Request, folder string) 
 
 // PurgeTable deletes a table in the trash for good, whatever its deadline. A hold refuses it.
 func (r *Reaper) PurgeTable(ctx context.Context, req Request, deleted *snapshot.DeletedTable) ([]Step, error) {
-	return r.expire(ctx, req, deleted, ActionPurge, func(d *snapshot.DeletedTable) (bool, error) {
+	check := func(d *snapshot.DeletedTable) (bool, error) {
 		switch {
 		case d.Hold != nil:
 			return false, commit.Refuse(snapshot.ErrUnsafe, "the deleted table is held; release it first")
@@ -79,7 +80,11 @@ func (r *Reaper) PurgeTable(ctx context.Context, req Request, deleted *snapshot.
 			return false, commit.Refuse(snapshot.ErrUnsafe, "%s sets paused=true; lift that with `carbonfs policy` first", d.Settings.From[journal.Paused])
 		}
 		return true, nil
-	})
+	}
+	if deleted.Vanished != nil {
+		return r.purgeVanished(ctx, req, deleted, check)
+	}
+	return r.expire(ctx, req, deleted, ActionPurge, check)
 }
 
 // expire claims a deleted table by renaming its home, and then erases that without a lock.
@@ -134,6 +139,9 @@ func (r *Reaper) eraseHome(ctx context.Context, req Request, home string, step S
 	if err == nil {
 		// Whoever claimed it may have died before syncing.
 		err = r.st.Sync(path.Dir(home))
+	}
+	if err == nil {
+		r.forgetGuarded(ctx, req, home)
 	}
 	r.progress(len(files.Paths), 0)
 	for batch := range slices.Chunk(files.Paths, batchFiles) {

@@ -17,7 +17,7 @@ func (r *Reaper) Find(dir string, names []string) ([]journal.Key, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := r.w.Survey(t, snapshot.ForDisplay)
+	s := r.w.Survey(t, snapshot.ForDisplay).WithLost()
 	if s.Damaged {
 		return nil, s.Frozen
 	}

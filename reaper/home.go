@@ -76,7 +76,7 @@ func (r *Reaper) withDeleted(ctx context.Context, req Request, old *snapshot.Del
 }
 
 func (r *Reaper) deletedName(d *snapshot.DeletedTable) string {
-	return r.w.Name(path.Join(d.Folder, d.Manifest.Table))
+	return r.w.Name(d.Origin())
 }
 
 // logEvent notes, in the journal of a table that only we can reach, what was done to it as a whole.

@@ -2,6 +2,7 @@ package reaper
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"path"
@@ -33,8 +34,13 @@ func (r *Reaper) SetPolicy(ctx context.Context, req Request, dir string, setting
 	if _, _, err := edit(); err != nil {
 		return nil, err
 	}
+	unguard, err := r.guardChange(ctx, dir, settings)
+	if err != nil {
+		return nil, err
+	}
 	if req.DryRun {
-		return steps, nil
+		released, err := unguard(req)
+		return append(steps, released...), err
 	}
 	lock, like, err := r.commits.LockFolder(ctx, req.Wait, dir)
 	if err != nil {
@@ -51,5 +57,7 @@ func (r *Reaper) SetPolicy(ctx context.Context, req Request, dir string, setting
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", r.w.Name(dir), err)
 	}
-	return steps, r.done(req, dir, steps)
+	err = r.done(req, dir, steps)
+	released, guardErr := unguard(req)
+	return append(steps, released...), errors.Join(err, guardErr)
 }

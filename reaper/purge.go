@@ -13,29 +13,38 @@ import (
 // Purge reaps items now, whatever their deadlines. A hold refuses it. What may be
 // the only copy of some rows stays, unless the request accepts that loss.
 func (r *Reaper) Purge(ctx context.Context, req Request, dir string, keys []journal.Key) ([]Step, error) {
+	return r.purgeWithLost(ctx, req, dir, keys)
+}
+
+func (r *Reaper) purge(ctx context.Context, req Request, dir string, keys []journal.Key) ([]Step, error) {
 	return r.pass(ctx, req, dir, claiming{action: ActionPurge, wanted: func(s *snapshot.Survey, candidates []*snapshot.Item) ([]*snapshot.Item, error) {
-		if s.Settings.Paused {
-			return nil, commit.Refuse(snapshot.ErrUnsafe, "%s: %s sets paused=true; lift that with `carbonfs policy` first", s.Name, s.Settings.From[journal.Paused])
-		}
-		byKey := make(map[journal.Key]*snapshot.Item, len(candidates))
-		for _, it := range candidates {
-			byKey[it.Key] = it
-		}
-		var wanted []*snapshot.Item
-		for _, key := range keys {
-			switch it := byKey[key]; {
-			case it == nil && (s.Entry(key) != nil && s.Entry(key).Status.Live() || goneNamed(s, key.ID) != nil):
-				return nil, notInTrash(s, key.ID)
-			case it == nil: // It has been claimed meanwhile.
-			case it.Hold != nil:
-				return nil, commit.Refuse(snapshot.ErrUnsafe, "%s: %s is kept by the hold on %s; release that first", s.Name, describe(key), it.HeldBy)
-			default:
-				wanted = append(wanted, it)
-				delete(byKey, key)
-			}
-		}
-		return wanted, nil
+		return purgeable(s, candidates, keys)
 	}})
+}
+
+// purgeable picks the items with these keys, or refuses them all.
+func purgeable(s *snapshot.Survey, candidates []*snapshot.Item, keys []journal.Key) ([]*snapshot.Item, error) {
+	if s.Settings.Paused {
+		return nil, commit.Refuse(snapshot.ErrUnsafe, "%s: %s sets paused=true; lift that with `carbonfs policy` first", s.Name, s.Settings.From[journal.Paused])
+	}
+	byKey := make(map[journal.Key]*snapshot.Item, len(candidates))
+	for _, it := range candidates {
+		byKey[it.Key] = it
+	}
+	var wanted []*snapshot.Item
+	for _, key := range keys {
+		switch it := byKey[key]; {
+		case it == nil && (s.Entry(key) != nil && s.Entry(key).Status.Live() || goneNamed(s, key.ID) != nil):
+			return nil, notInTrash(s, key.ID)
+		case it == nil: // It has been claimed meanwhile.
+		case it.Hold != nil:
+			return nil, commit.Refuse(snapshot.ErrUnsafe, "%s: %s is kept by the hold on %s; release that first", s.Name, describe(key), it.HeldBy)
+		default:
+			wanted = append(wanted, it)
+			delete(byKey, key)
+		}
+	}
+	return wanted, nil
 }
 
 // Purgeable returns the keys of all in a table that was retired at least age
@@ -50,7 +59,7 @@ func (r *Reaper) Purgeable(dir string, age time.Duration) (keys []journal.Key, h
 		return nil, 0, s.Frozen
 	}
 	leaks, _, _ := s.Leaks() // The purge itself reports that.
-	for _, it := range slices.Concat(s.Items, leaks) {
+	for _, it := range slices.Concat(s.WithLost().Items, leaks) {
 		switch {
 		case age > 0 && s.Now.Sub(it.Since) < age:
 		case it.Hold == nil:
@@ -58,6 +67,9 @@ func (r *Reaper) Purgeable(dir string, age time.Duration) (keys []journal.Key, h
 		case it.Key.Kind != journal.Leak:
 			held++
 		}
+	}
+	if r.hasOldLosses(dir, age) {
+		keys = append(keys, lostFiles)
 	}
 	return keys, held, nil
 }

@@ -22,6 +22,12 @@ func (r *Reaper) Reap(ctx context.Context, req Request, dir string) ([]Step, err
 // pass makes rounds until one leaves nothing more to do.
 func (r *Reaper) pass(ctx context.Context, req Request, dir string, c claiming) ([]Step, error) {
 	var steps []Step
+	var guardErr error
+	c.keepGuard = func(s *snapshot.Survey) {
+		var did []Step
+		did, guardErr = r.keepGuard(ctx, req, s)
+		steps = append(steps, did...)
+	}
 	for round := 1; ; round++ {
 		did, again, err := r.round(ctx, req, dir, c)
 		steps = append(steps, did...)
@@ -40,7 +46,7 @@ func (r *Reaper) pass(ctx context.Context, req Request, dir string, c claiming) 
 		if !req.DryRun && slices.ContainsFunc(steps, func(step Step) bool { return step.Action == c.action }) {
 			r.recordAfter(ctx, req, dir, afterReap)
 		}
-		return steps, err
+		return steps, errors.Join(err, guardErr)
 	}
 }
 
@@ -63,6 +69,9 @@ func (r *Reaper) round(ctx context.Context, req Request, dir string, c claiming)
 	}
 
 	erased, steps, eraseErr := r.eraseClaimed(ctx, req, claimed)
+	if len(erased) > 0 {
+		c.keepGuard(s) // It learns from the claims that these files were reaped, and not lost.
+	}
 
 	archived, archiveErr := r.archive(ctx, req, claimed, erased)
 
@@ -74,6 +83,9 @@ func (r *Reaper) round(ctx context.Context, req Request, dir string, c claiming)
 // done. It returns no survey if the table must not be changed.
 func (r *Reaper) prepare(ctx context.Context, req Request, dir string, c claiming) (*snapshot.Survey, error) {
 	s, err := r.commits.Survey(dir)
+	if s != nil {
+		c.keepGuard(s)
+	}
 	switch {
 	case err != nil && s != nil && !s.Damaged && c.action == ActionReap && !slices.ContainsFunc(s.Items, func(it *snapshot.Item) bool { return it.Due(s.Now) }):
 		return nil, nil // It is read-only, and there is nothing that we would do.

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"carbonfs/reaper/internal/commit"
+	"carbonfs/reaper/internal/guard"
 	"carbonfs/snapshot"
 	"carbonfs/store"
 )
@@ -40,6 +41,8 @@ type Config struct {
 	Progress func(planned, done int)
 	// LockHeld is told for how long tablestatus.lock was held.
 	LockHeld func(time.Duration)
+	// Copied is told of bytes that are about to be copied back from the guard, and of those that are done.
+	Copied func(planned, done int64)
 }
 
 // Request says who asks for a change, and how.
@@ -78,6 +81,7 @@ type Reaper struct {
 	st      store.Store
 	cfg     Config
 	commits *commit.Committer
+	guard   *guard.Guard
 
 	pace      *rate.Limiter
 	slots     chan struct{}
@@ -92,6 +96,7 @@ func New(w *snapshot.Warehouse, cfg Config) *Reaper {
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	r := &Reaper{w: w, st: w.Store, cfg: cfg, slots: make(chan struct{}, cfg.Parallel)}
 	r.commits = &commit.Committer{Disk: commit.Disk{Store: w.Store, Now: func() time.Time { return w.Now() }}, Warehouse: w, Log: cfg.Log, Parallel: cfg.Parallel, LockHeld: cfg.LockHeld}
+	r.guard = r.newGuard()
 	if cfg.DeleteRate > 0 {
 		r.pace = rate.NewLimiter(rate.Limit(cfg.DeleteRate), 1)
 	}

@@ -20,6 +20,13 @@ import (
 
 // RecallTable moves a deleted table to the free path target, and its indexes beside it.
 func (r *Reaper) RecallTable(ctx context.Context, req Request, deleted *snapshot.DeletedTable, target string, expired bool) ([]Step, error) {
+	if deleted.Vanished != nil {
+		return r.recallVanished(ctx, req, deleted, target, expired)
+	}
+	return r.recallTable(ctx, req, deleted, target, expired)
+}
+
+func (r *Reaper) recallTable(ctx context.Context, req Request, deleted *snapshot.DeletedTable, target string, expired bool) ([]Step, error) {
 	return r.withDeleted(ctx, req, deleted, func(d *snapshot.DeletedTable, like fs.FileInfo) ([]Step, error) {
 		name := r.deletedName(d)
 		if !expired && !r.w.Now().Before(d.Deadline) {
@@ -57,7 +64,7 @@ func (r *Reaper) RecallTable(ctx context.Context, req Request, deleted *snapshot
 func (r *Reaper) chooseNames(d *snapshot.DeletedTable, target string) error {
 	into, name := path.Dir(target), path.Base(target)
 	// A table may always go back to where it was, however odd that place is.
-	if target != path.Join(d.Folder, d.Manifest.Table) {
+	if target != d.Origin() {
 		if err := r.checkNewPlace(target); err != nil {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"carbonfs/snapshot"
+	"carbonfs/store"
 )
 
 // The metastore is not ours to change or to read, so these go by the names in the
@@ -49,7 +50,7 @@ func (r *Reaper) refreshSQL(d *snapshot.DeletedTable, target string) []string {
 		name := identifier(cmp.Or(index.As, index.Name))
 		sql = append(sql, "REFRESH TABLE "+db+name+";", "REGISTER INDEX TABLE "+name+" ON "+table+";")
 	}
-	if target != path.Join(d.Folder, d.Manifest.Table) {
+	if target != d.Origin() {
 		// Engines cache a table's paths by its id, which a new name does not change.
 		sql = append(sql, "DROP METACACHE ON TABLE "+table+";")
 	}
@@ -59,7 +60,7 @@ func (r *Reaper) refreshSQL(d *snapshot.DeletedTable, target string) []string {
 // isNameInUse reports whether a table in folder has this name in SQL, or may have.
 func (r *Reaper) isNameInUse(folder, name string) bool {
 	infos, err := r.st.List(folder)
-	return err != nil || slices.ContainsFunc(infos, func(info fs.FileInfo) bool {
+	return err != nil && !store.IsMissing(err) || slices.ContainsFunc(infos, func(info fs.FileInfo) bool {
 		return info.IsDir() && strings.EqualFold(r.w.TrueName(path.Join(folder, info.Name())), name)
 	})
 }
@@ -71,7 +72,7 @@ func (r *Reaper) database(folder string) string {
 	infos, err := r.st.List(folder)
 	if !isDB && slices.ContainsFunc(infos, func(i fs.FileInfo) bool { return i.IsDir() && strings.HasSuffix(i.Name(), ".db") }) {
 		db = "default"
-	} else if !isDB && err != nil {
+	} else if !isDB && err != nil && !store.IsMissing(err) {
 		db = "<its database>"
 	}
 	return identifier(db) + "."

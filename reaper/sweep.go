@@ -27,6 +27,10 @@ func (w work) Sweep(known map[loop.Target]bool) (map[loop.Target]loop.Version, m
 	snapshot.Each(len(targets), w.r.cfg.Parallel, func(i int) {
 		// This folder changes whenever the target does.
 		t, trigger := targets[i], path.Join(targets[i].Dir, journal.DeletedDir)
+		if strings.HasSuffix(t.Dir, "/"+journal.GuardDir) {
+			versions[i].Inode = uint64(w.sweeps) // A guard gets a pass after every sweep.
+			return
+		}
 		if t.IsTable {
 			trigger = path.Join(t.Dir, carbon.MetadataDir)
 		}
@@ -73,6 +77,9 @@ func (l *Loop) discover(known map[loop.Target]bool) (targets []loop.Target, fail
 		}
 		for _, dir := range inventory.Folders {
 			targets = append(targets, loop.Target{Dir: dir})
+		}
+		for _, dir := range inventory.Guards {
+			targets = append(targets, loop.Target{Dir: path.Join(dir, journal.GuardDir)})
 		}
 		for _, dir := range inventory.Tables {
 			targets = append(targets, loop.Target{Dir: dir, IsTable: true})

@@ -1,9 +1,11 @@
 package reaper
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"carbonfs/reaper/internal/loop"
@@ -44,6 +46,9 @@ func (n *nextPass) await(deadline time.Time, waiting bool) {
 
 // Pass makes one pass over a target, and works out when the next is due.
 func (w work) Pass(ctx context.Context, t loop.Target, last loop.Result[memo]) (result loop.Result[memo]) {
+	if folder, isGuard := strings.CutSuffix(t.Dir, "/"+journal.GuardDir); isGuard {
+		return w.guardPass(ctx, cmp.Or(folder, "/"), last.Err)
+	}
 	next := &nextPass{now: w.r.w.Now(), recheck: w.sweep}
 	if next.at = next.now.Add(journal.Day); !store.IsLocal(w.r.st) {
 		next.recheck *= 10 // Reading the policies costs a remote store several calls.
@@ -102,6 +107,10 @@ func (l *Loop) lookAtTable(dir string, s *snapshot.Survey, failure error, last m
 	}
 	if l.measure {
 		m.usages = []snapshot.Usage{s.Usage(true)}
+		// A guard's own pass changes these figures, without a change to the table.
+		if c := m.usages[0].Guard; c != nil && (c.Kept > 0 || !c.BehindSince.IsZero() || c.Problem != "") {
+			next.within(l.sweep)
+		}
 	}
 	if s.Frozen != nil {
 		if m.promised = last.promised; len(s.Items) > 0 {
@@ -149,7 +158,7 @@ func promises(s *snapshot.Survey) map[journal.Key]time.Time {
 func (l *Loop) lookAtFolder(dir string, next *nextPass) (m memo) {
 	deleted, _ := l.r.w.Deleted(dir, snapshot.ForDisplay) // The pass has reported that.
 	for _, d := range deleted {
-		if next.await(d.Deadline, d.Waiting); l.measure {
+		if next.await(d.Deadline, d.Waiting); l.measure && d.Vanished == nil {
 			m.usages = append(m.usages, l.r.w.DeletedUsage(d))
 		}
 	}

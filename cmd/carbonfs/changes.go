@@ -57,7 +57,9 @@ func (o *opened) keys(dir string) ([]journal.Key, error) { return o.reaper.Find(
 
 // changing runs a change and reports it.
 func changing(change func(o *opened) ([]reaper.Step, error)) cli.ActionFunc {
-	return withTable(2, -1, func(o *opened) error { return o.report(change(o)) })
+	return withTable(2, -1, func(o *opened) error {
+		return o.withGuardCurrent(func() error { return o.report(change(o)) })
+	})
 }
 
 func recallCommand() *cli.Command {
@@ -65,7 +67,8 @@ func recallCommand() *cli.Command {
 		Name: "recall", ArgsUsage: "STORE TABLE [SEGMENT…]", Usage: "Bring segments, or a deleted table, back from the trash",
 		Description: `Recalling a compacted segment undoes its compaction: all its sources return, and the
 merged segment goes to the trash. A recall that would give wrong rows is refused,
-and changes nothing. With no SEGMENT, it recalls the deleted table.`,
+and changes nothing. With no SEGMENT, it recalls the deleted table. Under the guard that
+may also be a dropped table, all tables of a dropped database, or a live table's lost files.`,
 		Flags: changeFlags(
 			&cli.StringSliceFlag{Name: "replace", Usage: "delete the live segment `ID` in the same write, to undo an overwrite; may be repeated"},
 			&cli.StringFlag{Name: "as", Usage: "give a recalled table the free `NAME`"},
@@ -100,11 +103,16 @@ func recallTable(o *opened) ([]reaper.Step, error) {
 	if o.IsSet("replace") {
 		return nil, usagef(o.Context, "--replace needs the SEGMENT that is to take its place")
 	}
+	if !o.IsSet("as") {
+		if steps, err := recallFromGuard(o); len(steps) > 0 || err != nil {
+			return steps, err
+		}
+	}
 	d, err := o.deleted()
 	if d == nil {
 		return nil, cmp.Or(err, fmt.Errorf("%s: the trash has no deleted table of that name; to recall segments name them, as `carbonfs trash` lists them", o.Args().Get(1)))
 	}
-	target := path.Join(d.Folder, cmp.Or(o.String("as"), d.Manifest.Table))
+	target := path.Join(path.Dir(d.Origin()), cmp.Or(o.String("as"), d.Manifest.Table))
 	if strings.Contains(o.String("as"), "/") {
 		target = path.Join(o.w.Store.Root(), o.String("as"))
 	}

@@ -13,6 +13,7 @@ import (
 
 	"carbonfs/snapshot"
 	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/journal"
 )
 
 // CarbonData 2.3 wrote the tables: st2 with four loads compacted, orders with some deleted,
@@ -55,7 +56,13 @@ func demo(c *cli.Context) (err error) {
 	if err := errors.Join(unpackDemo(root, time.Now()), os.MkdirAll(point, 0o755)); err != nil {
 		return fmt.Errorf("cannot unpack the demo: %w", err)
 	}
-	return openStore(c, root, func(o *opened) error { return mount(o, point, func(point string) { greet(o, point) }) })
+	return openStore(c, root, func(o *opened) error {
+		// The tables are covered before anyone is invited to delete one.
+		if _, err := o.reaper.UpdateGuard(o.Context.Context, o.req, o.w.Store.Root()); err != nil {
+			o.log.Warn("the guard does not work here, so leave out the rm -rf", "error", err)
+		}
+		return mount(o, point, func(point string) { greet(o, point) })
+	})
 }
 
 // unpackDemo dates the deletions from now, with one segment of orders about to expire.
@@ -65,6 +72,10 @@ func unpackDemo(root string, now time.Time) error {
 		return err
 	}
 	if err := os.CopyFS(root, files); err != nil {
+		return err
+	}
+	policy := filepath.Join(root, journal.PolicyPath)
+	if err := errors.Join(os.MkdirAll(filepath.Dir(policy), 0o755), os.WriteFile(policy, []byte("guard=true\n"), 0o644)); err != nil {
 		return err
 	}
 	for _, table := range []string{"st2", "orders"} {
@@ -110,6 +121,11 @@ func greet(o *opened, point string) {
 		"  mv .trash/Segment_0@* Fact/Part0/   # undo that compaction",
 		"  ls Fact/Part0 .trash",
 		"  cat ../orders/.trash/.countdown     # segment 3 is reaped in 90 seconds",
+		"", "The guard is on, so even this can be undone:", "",
+		"  cd " + filepath.Join(point, "sales"),
+		"  rm -rf " + filepath.Join(o.w.Store.Root(), "sales", "st2"),
+		"  sleep 2; cat .trash/.countdown      # the table has vanished, and is kept for 7 days",
+		"  mv .trash/st2@* .                   # bring it back",
 		"", stop,
 	} {
 		say(o.App.Writer, "%s", line)

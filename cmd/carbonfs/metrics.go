@@ -61,6 +61,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	perTable("held_bytes", "Bytes under a hold.", func(u *snapshot.Usage) int64 { return u.Held })
 	perTable("overdue_bytes", "Bytes that are due and not yet deleted.", func(u *snapshot.Usage) int64 { return u.Overdue })
 	perTable("leaked_bytes", "Bytes of the engines' garbage that will be deleted.", func(u *snapshot.Usage) int64 { return u.Leaked })
+	collectGuard(out, status.Usages)
 	var overdue, lastGood, reaping float64
 	if !total.OverdueSince.IsZero() {
 		overdue = time.Since(total.OverdueSince).Seconds()

@@ -75,7 +75,7 @@ func openStore(c *cli.Context, url string, action func(o *opened) error) error {
 	o.w.Warn = o.newWarner()
 	cfg := reaper.Config{DeleteRate: c.Float64("delete-rate"), Parallel: c.Int("parallel-deletes"), Log: o.log, LockHeld: o.metrics.observeLock}
 	if !isLongRunning(c) {
-		cfg.Progress = o.bar.files
+		cfg.Progress, cfg.Copied = o.bar.files, o.bar.bytes
 	}
 	if cfg.Audit, err = newAudit(c, st.URL(st.Root())); err != nil {
 		return err
@@ -193,6 +193,7 @@ func (o *opened) inventory() snapshot.Inventory {
 		found := o.w.Discover(dir, nil)
 		all.Tables, all.Folders, all.Errors = append(all.Tables, found.Tables...), append(all.Folders, found.Folders...), append(all.Errors, found.Errors...)
 		all.Links = append(all.Links, found.Links...)
+		all.Guards = append(all.Guards, found.Guards...)
 		if o.NArg() > 1 && len(found.Tables)+len(found.Folders)+len(found.Links)+len(found.Errors) == 0 {
 			all.Errors = append(all.Errors, fmt.Errorf("%s is not a table, and holds none; `carbonfs status` lists the tables", o.w.Name(dir)))
 		}
@@ -200,6 +201,7 @@ func (o *opened) inventory() snapshot.Inventory {
 	slices.Sort(all.Tables)
 	slices.Sort(all.Folders)
 	all.Tables, all.Folders = slices.Compact(all.Tables), slices.Compact(all.Folders)
+	all.Guards = slices.Compact(slices.Sorted(slices.Values(all.Guards)))
 	return all
 }
 

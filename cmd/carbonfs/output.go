@@ -66,7 +66,7 @@ func (o *opened) printSteps(steps []reaper.Step) error {
 		if step.Bytes > 0 {
 			size = snapshot.FormatBytes(step.Bytes)
 		}
-		if step.Action == reaper.ActionReap || step.Action == reaper.ActionPurge {
+		if step.Action == reaper.ActionReap || step.Action == reaper.ActionPurge || step.Action == reaper.ActionUnguard {
 			freed += step.Bytes
 		}
 		rows = append(rows, []string{step.Table, step.Action, step.Segment, files, size, step.Detail})
@@ -78,6 +78,12 @@ func (o *opened) printSteps(steps []reaper.Step) error {
 	for _, step := range steps {
 		if step.RowsBefore != nil || step.RowsAfter != nil {
 			say(o.App.Writer, "%s has %s rows before, and %s after.", step.Table, formatCount(step.RowsBefore), formatCount(step.RowsAfter))
+		}
+		if len(step.Commands) > 0 {
+			say(o.App.Writer, "The recall copies %s through this host. To have the cluster do that, run this first:", snapshot.FormatBytes(step.Bytes))
+		}
+		for _, command := range step.Commands {
+			say(o.App.Writer, "  %s", command)
 		}
 		o.printSQL(step)
 	}

@@ -18,7 +18,7 @@ func policyCommand() *cli.Command {
 The nearest setting wins, and flags can only lengthen it. KEY= removes a setting.
 With --dry-run it shows how many bytes would become due, or be kept longer.
 The keys are ` + strings.Join(journal.PolicyKeys(), ", ") + ".",
-		Flags:  changeFlags(),
+		Flags:  changeFlags(&cli.BoolFlag{Name: "yes", Aliases: []string{"y"}, Usage: "do not ask before giving up what only the guard has", DisableDefaultText: true}),
 		Action: withStore(1, -1, policy),
 	}
 }
@@ -51,6 +51,9 @@ func policy(o *opened) (err error) {
 			}
 		}
 		settings[key] = value
+	}
+	if err := o.confirmUnguard(dir, settings); err != nil {
+		return err
 	}
 	steps, err := o.reaper.SetPolicy(o.Context.Context, o.req, dir, settings)
 	if err != nil || !o.req.DryRun {

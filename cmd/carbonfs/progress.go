@@ -12,9 +12,9 @@ import (
 )
 
 // progress draws a bar on a terminal, once work has gone on for a while.
-// It counts files while some are being deleted, and otherwise tables.
+// It counts bytes while some are being copied, files while some are being deleted, and otherwise tables.
 type progress struct {
-	tablesPlanned, tablesDone, filesPlanned, filesDone atomic.Int64
+	tablesPlanned, tablesDone, filesPlanned, filesDone, bytesPlanned, bytesDone atomic.Int64
 
 	terminal *os.File
 	mu       sync.Mutex
@@ -28,15 +28,22 @@ func newProgress(c *cli.Context) *progress {
 	return &progress{}
 }
 
-func (p *progress) tables(planned, done int) { p.count(&p.tablesPlanned, &p.tablesDone, planned, done) }
-func (p *progress) files(planned, done int)  { p.count(&p.filesPlanned, &p.filesDone, planned, done) }
+func (p *progress) tables(planned, done int) {
+	p.count(&p.tablesPlanned, &p.tablesDone, int64(planned), int64(done))
+}
 
-func (p *progress) count(allPlanned, allDone *atomic.Int64, planned, done int) {
+func (p *progress) files(planned, done int) {
+	p.count(&p.filesPlanned, &p.filesDone, int64(planned), int64(done))
+}
+
+func (p *progress) bytes(planned, done int64) { p.count(&p.bytesPlanned, &p.bytesDone, planned, done) }
+
+func (p *progress) count(allPlanned, allDone *atomic.Int64, planned, done int64) {
 	if p.terminal == nil {
 		return
 	}
-	allDone.Add(int64(done))
-	if allPlanned.Add(int64(planned)); planned == 0 {
+	allDone.Add(done)
+	if allPlanned.Add(planned); planned == 0 {
 		return
 	}
 	p.mu.Lock()
@@ -63,6 +70,9 @@ func (p *progress) draw(stop <-chan struct{}) {
 		what, planned, done := "tables", p.tablesPlanned.Load(), p.tablesDone.Load()
 		if p.filesDone.Load() < p.filesPlanned.Load() {
 			what, planned, done = "deleting", p.filesPlanned.Load(), p.filesDone.Load()
+		}
+		if p.bytesDone.Load() < p.bytesPlanned.Load() {
+			what, planned, done = "copying MB", p.bytesPlanned.Load()/1e6, p.bytesDone.Load()/1e6
 		}
 		if bar == nil {
 			bar = progressbar.NewOptions64(max(planned, 1), progressbar.OptionSetWriter(p.terminal), progressbar.OptionShowCount())

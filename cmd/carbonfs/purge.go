@@ -30,7 +30,7 @@ the only copy of some rows goes only if you name it, and the plan then says what
 		), paceFlags()...),
 		Action: func(c *cli.Context) error {
 			if c.Bool("all") || c.NArg() < 2 {
-				return withStore(1, -1, purge)(c)
+				return withStore(1, -1, func(o *opened) error { return o.withGuardCurrent(func() error { return purge(o) }) })(c)
 			}
 			return withTable(2, -1, purge)(c)
 		},
@@ -60,7 +60,7 @@ func purge(o *opened) error {
 		if len(steps) == 0 {
 			return o.report(nil, errors.Join(chooseErr, err))
 		}
-		if err := o.confirm(steps); err != nil {
+		if err := o.confirm(steps, "There is no recall after this, nor of a segment that was compacted with one of these."); err != nil {
 			return err
 		}
 	}
@@ -128,7 +128,7 @@ func (o *opened) purgeTarget() (string, *snapshot.DeletedTable, error) {
 }
 
 // confirm asks on standard error, which leaves standard output to the result.
-func (o *opened) confirm(steps []reaper.Step) error {
+func (o *opened) confirm(steps []reaper.Step, warning string) error {
 	out := o.App.Writer
 	o.App.Writer = o.App.ErrWriter
 	err := o.printSteps(steps)
@@ -136,7 +136,7 @@ func (o *opened) confirm(steps []reaper.Step) error {
 	if err != nil {
 		return err
 	}
-	if _, err := fmt.Fprint(o.App.ErrWriter, "There is no recall after this, nor of a segment that was compacted with one of these. Go on? [y/N] "); err != nil {
+	if _, err := fmt.Fprint(o.App.ErrWriter, warning+" Go on? [y/N] "); err != nil {
 		return err
 	}
 	answers := make(chan string, 1)

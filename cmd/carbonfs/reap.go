@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/urfave/cli/v2"
@@ -36,7 +37,11 @@ func reap(o *opened) error {
 func (o *opened) reapOnce(found snapshot.Inventory) ([]reaper.Step, error) {
 	steps, tablesErr := eachOf(o, found.Tables, func(dir string) ([]reaper.Step, error) { return o.reaper.Reap(o.Context.Context, o.req, dir) })
 	more, foldersErr := eachOf(o, found.Folders, func(dir string) ([]reaper.Step, error) { return o.reaper.ReapFolder(o.Context.Context, o.req, dir) })
-	return append(steps, more...), errors.Join(append(found.Errors, tablesErr, foldersErr)...)
+	scope, _ := o.dirs() // The inventory has that error.
+	guarded, guardsErr := eachOf(o, found.Guards, func(dir string) ([]reaper.Step, error) {
+		return o.reaper.ReapGuard(o.Context.Context, o.req, dir, scope)
+	})
+	return slices.Concat(steps, more, guarded), errors.Join(append(found.Errors, tablesErr, foldersErr, guardsErr)...)
 }
 
 func watch(o *opened) error {

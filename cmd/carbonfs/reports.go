@@ -44,6 +44,9 @@ func trash(o *opened) error {
 		return []part{p}, nil
 	})
 	noTables := len(found.Tables)+len(found.Folders) == 0 && o.NArg() == 1
+	for _, remark := range slices.Sorted(maps.Keys(o.unnoticed(found))) {
+		say(o.App.ErrWriter, "carbonfs: %s", remark)
+	}
 	found.Tables = nil
 	rows, leaks, errs := []snapshot.Row{}, []byte{}, []error{err}
 	o.bar.stop()

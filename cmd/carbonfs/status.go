@@ -24,8 +24,8 @@ func statusCommand() *cli.Command {
 ones. Leaked bytes are garbage that the engines have left, which the reaper deletes too.
 The last lines say whether a reaper is running, and where.`,
 		Flags: storeFlags(jsonFlag(),
-			onceFlag("check", "exit 1 also if someone should be paged: rows are at risk, anything is overdue for too long, a shield or hold is not in force and no reaper runs, or there is no table"),
-			durationFlag("", "max-overdue", "30m", "with --check, how long an entry may be overdue, as a `DURATION`")),
+			onceFlag("check", "exit 1 also if someone should be paged: rows are at risk, anything is overdue for too long, a shield or hold is not in force and no reaper runs, the guard is behind or failing, or there is no table"),
+			durationFlag("", "max-overdue", "30m", "with --check, how long an entry may be overdue or the guard behind, as a `DURATION`")),
 		Action: withStore(1, -1, status),
 	}
 }
@@ -62,7 +62,7 @@ func status(o *opened) error {
 	usages, err := o.usages(found, true)
 	slices.SortStableFunc(usages, func(a, b snapshot.Usage) int { return cmp.Compare(freeable(b), freeable(a)) })
 	holders, holdersErr := o.reaper.Holders(slices.Concat(found.Tables, found.Folders))
-	errs, total, all, unreaped := []error{err}, snapshot.Usage{Table: "TOTAL"}, []tableStatus{}, 0
+	errs, total, all, unreaped := append(o.checkGuards(found, usages), err), snapshot.Usage{Table: "TOTAL"}, []tableStatus{}, 0
 	if o.Bool("check") && len(usages) == 0 && err == nil {
 		errs = append(errs, fmt.Errorf("%s holds no CarbonData table; check the path, and that its disk is mounted", o.w.Store.URL(o.w.Store.Root())))
 	}
@@ -93,7 +93,7 @@ func status(o *opened) error {
 	if len(all) > 1 {
 		rows = append(rows, usageRow(total))
 	}
-	errs = append(errs, o.printTable(rows))
+	errs = append(errs, o.printTable(withGuardColumns(rows, all)))
 	o.sayReapers(holders, holdersErr, unreaped)
 	return errors.Join(errs...)
 }

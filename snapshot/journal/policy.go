@@ -20,6 +20,7 @@ const (
 	Keep           = "keep"
 	Shield         = "shield"
 	Paused         = "paused"
+	Guard          = "guard"
 	LockType       = "lock-type"
 	LockPath       = "lock-path"
 	ZooKeeper      = "zookeeper"
@@ -27,7 +28,7 @@ const (
 
 // PolicyKeys lists the keys in the order in which they are shown.
 func PolicyKeys() []string {
-	return []string{Retention, TableRetention, Keep, Shield, Paused, LockType, LockPath, ZooKeeper}
+	return []string{Retention, TableRetention, Keep, Shield, Paused, Guard, LockType, LockPath, ZooKeeper}
 }
 
 // Policy maps keys to checked values. Booleans are "true" or "false", and a
@@ -112,7 +113,7 @@ func checkValue(key, value string) (string, error) {
 		if n, err := strconv.Atoi(value); err != nil || n < 0 {
 			return "", fmt.Errorf("%q is not a whole number", value)
 		}
-	case Shield, Paused:
+	case Shield, Paused, Guard:
 		yes := slices.Contains([]string{"true", "yes", "on", "1"}, lower)
 		if !yes && !slices.Contains([]string{"false", "no", "off", "0"}, lower) {
 			return "", fmt.Errorf("%q is neither true nor false", value)

@@ -159,14 +159,21 @@ func (c *Committer) LockFolder(ctx context.Context, wait time.Duration, folder s
 	if like, err = c.OwnDir(folder); err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", c.Warehouse.Name(folder), err)
 	}
+	if lock, err = c.LockFile(ctx, wait, path.Join(folder, journal.Dir, "lock"), like); errors.Is(err, snapshot.ErrBusy) {
+		err = Refuse(snapshot.ErrBusy, "%s: another carbonfs is changing this folder; try again", c.Warehouse.Name(folder))
+	}
+	return lock, like, err
+}
+
+// LockFile takes a lock of carbonfs's own, and makes its file like another if there is none.
+func (c *Committer) LockFile(ctx context.Context, wait time.Duration, name string, like fs.FileInfo) (lock store.Lock, err error) {
 	err = retryBusy(ctx, wait, func() error {
-		lock, err = c.Store.TryLock(path.Join(folder, journal.Dir, "lock"), like)
-		if store.IsBusy(err) {
-			return Refuse(snapshot.ErrBusy, "%s: another carbonfs is changing this folder; try again", c.Warehouse.Name(folder))
+		if lock, err = c.Store.TryLock(name, like); store.IsBusy(err) {
+			return Refuse(snapshot.ErrBusy, "another carbonfs holds %s; try again", name)
 		}
 		return err
 	})
-	return lock, like, err
+	return lock, err
 }
 
 // IsFree proves that no engine holds a lock at this moment, by taking it.

@@ -26,6 +26,8 @@ type Step struct {
 	// RowsBefore and RowsAfter are the table's, on the first step of a change to its rows, if they can be counted.
 	RowsBefore *int64 `json:"rows_before,omitempty"`
 	RowsAfter  *int64 `json:"rows_after,omitempty"`
+	// Commands, in a dry run, would have the cluster do the copying.
+	Commands []string `json:"commands,omitempty"`
 }
 
 // Plan is one commit to one table: a new tablestatus, and the journal's record of it.
@@ -82,6 +84,9 @@ func NewLockedPlan(t *snapshot.Table, now time.Time) *Plan {
 
 // Replace puts another entry in the place of a stored one.
 func (p *Plan) Replace(stored, with *carbon.Entry) { p.edits[stored] = with }
+
+// Add appends an entry to tablestatus.
+func (p *Plan) Add(e *carbon.Entry) { p.added = append(p.added, e) }
 
 // Drop takes a stored entry out of tablestatus.
 func (p *Plan) Drop(stored *carbon.Entry) { p.edits[stored] = nil }

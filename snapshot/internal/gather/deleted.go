@@ -29,6 +29,9 @@ type DeletedTable struct {
 	Claimed  bool
 	// Flaw says why it must be left as it is.
 	Flaw error
+	// Vanished is set if only the guard has it. Home is then in the guard, Dir
+	// is the guard's copy, and Folder is the nearest that is left.
+	Vanished *Vanished
 
 	Settings rules.Settings
 	// Deadline, Hold and Waiting repeat those of its item.
@@ -57,7 +60,7 @@ func (w *Warehouse) Deleted(folder string, purpose Purpose) ([]*DeletedTable, er
 	return w.DeletedIn(homes, purpose), err
 }
 
-// Homes returns the folders in which a folder keeps its deleted tables.
+// Homes returns the folders in which a folder keeps its deleted tables, and the guard those that vanished from it.
 func (w *Warehouse) Homes(folder string) (homes []string, _ error) {
 	dir := path.Join(folder, journal.DeletedDir)
 	infos, err := w.Store.List(dir)
@@ -69,12 +72,17 @@ func (w *Warehouse) Homes(folder string) (homes []string, _ error) {
 			homes = append(homes, Join(dir, info.Name()))
 		}
 	}
-	return homes, nil
+	vanished, err := w.vanishedIn(folder, ForDisplay)
+	for _, d := range vanished {
+		homes = append(homes, d.Home)
+	}
+	return homes, err
 }
 
 // DeletedIn is Deleted for some of one folder's homes. Tables with one name and
 // one deadline are numbered, so their names are right only if all are given.
 func (w *Warehouse) DeletedIn(homes []string, purpose Purpose) (all []*DeletedTable) {
+	all, homes = w.vanishedAmong(homes, purpose)
 	for _, home := range homes {
 		d := &DeletedTable{Folder: path.Clean(strings.TrimSuffix(path.Dir(home), journal.DeletedDir)), Home: home}
 		if d.Claimed = strings.HasSuffix(d.Home, ClaimedSuffix); !d.Claimed {
@@ -84,7 +92,7 @@ func (w *Warehouse) DeletedIn(homes []string, purpose Purpose) (all []*DeletedTa
 		}
 		all = append(all, d)
 	}
-	slices.SortFunc(all, func(a, b *DeletedTable) int { return strings.Compare(b.Home, a.Home) })
+	slices.SortFunc(all, func(a, b *DeletedTable) int { return strings.Compare(path.Base(b.Home), path.Base(a.Home)) })
 	names := map[string]*Item{}
 	for _, d := range all {
 		if d.Dir != "" {
@@ -121,10 +129,15 @@ func (w *Warehouse) readDeleted(d *DeletedTable, purpose Purpose) error {
 		return err
 	}
 	d.Dir = dir
-	d.Settings, err = w.Settings(dir, purpose)
+	return w.timeDeleted(d, dir, purpose)
+}
+
+// timeDeleted gives a table in the trash its deadline, by the policy at scope.
+func (w *Warehouse) timeDeleted(d *DeletedTable, scope string, purpose Purpose) (err error) {
+	d.Settings, err = w.Settings(scope, purpose)
 	d.item = *rules.NewDeletedTable(d.Manifest)
 	rules.Deadlines([]*Item{&d.item}, rules.Timing{
-		Now: w.Now(), Settings: d.Settings, NotBefore: w.notBefore(d.Settings), Open: map[*Item]bool{&d.item: len(w.openFiles(dir)) > 0},
+		Now: w.Now(), Settings: d.Settings, NotBefore: w.notBefore(d.Settings), Open: map[*Item]bool{&d.item: len(w.openFiles(d.Dir)) > 0},
 	})
 	d.Deadline, d.Hold, d.Waiting = d.item.Deadline, d.item.Hold, d.item.Waiting && !w.Now().Before(d.item.Deadline)
 	return err
@@ -159,6 +172,9 @@ func (w *Warehouse) Below(dir string) (journal.Files, error) {
 
 // DeletedSize returns the bytes of a deleted table and its indexes.
 func (w *Warehouse) DeletedSize(d *DeletedTable) int64 {
+	if d.Vanished != nil {
+		return d.Vanished.Bytes()
+	}
 	size, _ := reuse(w, d.Home, time.Hour, func() (int64, error) {
 		files, err := w.Below(path.Join(d.Home, journal.TablesDir)) // A size that is unknown shows as none.
 		return files.Bytes, err

@@ -37,6 +37,8 @@ type Inventory struct {
 	Folders []string
 	// Links are the symbolic links that lead to tables. Those tables are passed over.
 	Links []string
+	// Guards are the folders whose policies turn a guard on or off for what was found.
+	Guards []string
 	// Errors are for folders that could not be searched.
 	Errors []error
 }
@@ -45,6 +47,7 @@ type Inventory struct {
 // It does not look again at or into those for which known, if not nil, is true.
 func (w *Warehouse) Discover(dir string, known func(dir string) bool) Inventory {
 	var found Inventory
+	var policies []string
 	for level := []visit{{dir: dir}}; len(level) > 0; {
 		Each(len(level), ParallelReads, func(i int) {
 			if level[i].table = known != nil && known(level[i].dir); !level[i].table {
@@ -64,6 +67,9 @@ func (w *Warehouse) Discover(dir string, known func(dir string) bool) Inventory 
 			case v.ours:
 				found.Folders = append(found.Folders, v.dir)
 			}
+			if v.err == nil && (v.ours && !v.table || v.dir == dir) {
+				policies = append(policies, v.dir)
+			}
 			next, found.Links = append(next, v.children...), append(found.Links, v.links...)
 		}
 		level = next
@@ -72,6 +78,7 @@ func (w *Warehouse) Discover(dir string, known func(dir string) bool) Inventory 
 	for _, link := range found.Links {
 		w.warn("%s: %s; %s", w.Name(link), LinkDetail, LinkRemedy)
 	}
+	w.addGuards(&found, dir, policies)
 	slices.Sort(found.Tables)
 	slices.Sort(found.Folders)
 	found.Folders = slices.Compact(found.Folders)
@@ -129,14 +136,19 @@ func (w *Warehouse) HoldsTables(dir string, infos []fs.FileInfo) bool {
 		}
 		table, _ := w.IsTable(path.Join(dir, info.Name())) // What cannot be read is not known to be one.
 		return table
-	})
+	}) || w.hasVanished(dir)
+}
+
+func (w *Warehouse) hasVanished(folder string) bool {
+	vanished, _ := w.vanishedIn(folder, ForDisplay) // As above.
+	return len(vanished) > 0
 }
 
 // HasTrash reports whether any trash at or below dir has entries.
 func (w *Warehouse) HasTrash(dir string) bool {
 	found := w.Discover(dir, w.tables.Contains)
 	return slices.ContainsFunc(found.Tables, func(dir string) bool {
-		t, err := w.Fresh(dir)
+		t, err := w.WithLost(dir).Fresh(dir)
 		return err == nil && (t.meta.HasRetired || (t.meta.HasLoading || len(t.meta.Parked) > 0 || w.Orphans) && len(w.Survey(t, ForDisplay).Trash.Items) > 0)
 	}) || slices.ContainsFunc(found.Folders, func(folder string) bool {
 		deleted, _ := w.Deleted(folder, ForDisplay) // Its countdown reports that.

@@ -70,6 +70,11 @@ type Warehouse struct {
 	// brief holds look-ups that displays may reuse for a moment.
 	brief *lru.Cache[string, briefly]
 
+	// guards has a *kept.Guard for each folder. overlays has Warehouses with some
+	// tables' losses back, by their records.
+	guards   sync.Map
+	overlays *lru.Cache[uint64, *Warehouse]
+
 	mu sync.Mutex
 	// gone has the tables whose files are yet to be forgotten, with the bytes that each has freed.
 	gone    map[string]int
@@ -81,6 +86,7 @@ func New(st store.Store, locks *store.Locks, opts Options) *Warehouse {
 	w := &Warehouse{Store: st, Locks: locks, Options: opts, started: opts.Now(), seed: maphash.MakeSeed(), reading: map[string]map[string]int{}}
 	w.tables, w.parsed = newWeighed[string, cached](tableBytes), parsedFiles{newWeighed[fileVersion, any](parsedBytes)}
 	w.brief, _ = lru.New[string, briefly](briefLookUps) // It fails only for a size below one.
+	w.overlays, _ = lru.New[uint64, *Warehouse](cachedOverlays)
 	return w
 }
 

@@ -50,6 +50,11 @@ func remedyFor(s *gather.Survey, e *carbon.Entry, c *rules.Contents, err error) 
 
 // rewriteSegmentFile is the remedy for a segment that has lost its .segment file and nothing else, or "".
 func rewriteSegmentFile(s *gather.Survey, e *carbon.Entry, c *rules.Contents) string {
+	if whole := s.WithLost(); whole != s {
+		if c, err := whole.Contents(rules.Segment{Entry: e}); err == nil && c.Flaw == nil {
+			return "the guard has its files, so put them back with `carbonfs recall STORE " + s.Name + "`"
+		}
+	}
 	if c.NoSegmentFile {
 		if text, ok := s.RebuiltSegmentFile(e); ok {
 			return "its data files are all there, so write " + gather.Join(carbon.SegmentsDir, e.SegmentFile) + " again, with this one line: " + text
@@ -78,6 +83,7 @@ func checkLosses(s *gather.Survey) (findings []Finding) {
 
 // checkHeld finds the held segments that an engine has deleted all the same, or that have lost their .segment file.
 func checkHeld(s *gather.Survey) (findings []Finding) {
+	s = s.WithLost() // What the guard keeps is still held.
 	held := slices.DeleteFunc(slices.Clone(s.Trash.Items), func(it *rules.Item) bool { return it.Hold == nil })
 	for _, it := range slices.Concat(goneWhileHeld(s), s.LostData(held, true)) {
 		findings = append(findings, Finding{

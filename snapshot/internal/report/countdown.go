@@ -43,6 +43,9 @@ func StoreCountdown(w *gather.Warehouse, found gather.Inventory, allowed func(na
 			all.Problems = append(all.Problems, err)
 		}
 		for _, d := range deleted {
+			if d.Vanished != nil && allowed != nil && !d.Vanished.IsPublic(d.Folder) {
+				continue
+			}
 			if d.Flaw != nil {
 				all.Problems = append(all.Problems, d.Flaw)
 			}

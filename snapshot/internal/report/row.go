@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"time"
 
@@ -34,6 +33,8 @@ type Row struct {
 	Recall string `json:"recall"`
 	// Stuck says why the reaper cannot delete it.
 	Stuck string `json:"stuck,omitempty"`
+	// Guarded is set if it has vanished, and only the guard has it.
+	Guarded bool `json:"guarded,omitempty"`
 
 	deadline time.Time
 	heldBy   string
@@ -66,6 +67,7 @@ func (r *Row) setDeadline(it *rules.Item, now time.Time) {
 
 // rowsOf returns the countdown of a table's trash.
 func rowsOf(s *gather.Survey) []Row {
+	s = s.WithLost()
 	rows := make([]Row, 0, len(s.Trash.Items))
 	for batch := range slices.Chunk(s.Trash.Items, gather.Batch) {
 		rows = append(rows, itemRows(s, batch)...)
@@ -98,6 +100,9 @@ func itemRows(s *gather.Survey, items []*rules.Item) []Row {
 		}
 		if it.Kind == rules.Emptied && r.Recallable {
 			r.Reason = "retired with rows left"
+		}
+		if r.Guarded = s.IsLost(it); r.Guarded {
+			r.Reason += "; only the guard has it"
 		}
 		if r.setDeadline(it, s.Now); gone[it] {
 			r.Reason += "; an engine, or someone by hand, deleted its files"
@@ -144,7 +149,7 @@ func obstacles(s *gather.Survey, items []*rules.Item) map[*rules.Item]error {
 func deletedRow(w *gather.Warehouse, d *gather.DeletedTable) Row {
 	now := w.Now()
 	r := Row{
-		Table: w.Name(path.Join(d.Folder, d.Manifest.Table)), Name: d.Name, Reason: gather.ItemOf(d).Reason,
+		Table: w.Name(d.Origin()), Name: d.Name, Guarded: d.Vanished != nil, Reason: gather.ItemOf(d).Reason,
 		Bytes: w.DeletedSize(d), Recallable: now.Before(d.Deadline), Recall: "brings back the table",
 	}
 	if !r.Recallable {

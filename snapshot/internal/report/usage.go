@@ -32,6 +32,8 @@ type Usage struct {
 	Problem  string `json:"problem,omitempty"`
 	// Damage says which rows are lost or at risk in a table that can still be changed.
 	Damage string `json:"damage,omitempty"`
+	// Guard is set for a table that is guarded, or that only the guard has.
+	Guard *Coverage `json:"guard,omitempty"`
 	// Exposed counts the held or shielded segments that are not marked, and so not yet safe from the engines' cleanup.
 	Exposed int `json:"exposed_segments,omitempty"`
 	// Unrecorded is the size of parked files that belong to nothing in the trash.
@@ -69,7 +71,7 @@ func (u *Usage) count(it *rules.Item, size int64, now time.Time, reapable bool) 
 // TableUsage adds up a table's bytes. Sizes that cannot be read count as none.
 // thorough also finds the leaks and the damage, which takes a listing of every partition.
 func TableUsage(s *gather.Survey, thorough bool) Usage {
-	u := Usage{Table: s.Name, TrashedSegments: len(s.Trash.Items), Paused: s.Settings.Paused}
+	u := Usage{Table: s.Name, TrashedSegments: len(s.Trash.Items), Paused: s.Settings.Paused, Guard: coverageOf(s)}
 	if s.Damaged {
 		u.Problem = s.Frozen.Error()
 	} else if s.Frozen != nil {
@@ -130,6 +132,9 @@ func DeletedUsage(w *gather.Warehouse, d *gather.DeletedTable) Usage {
 	if d.Dir != "" {
 		u.Table = w.Name(gather.Join(d.Folder, d.Name))
 		u.count(gather.ItemOf(d), w.DeletedSize(d), w.Now(), true)
+		if d.Vanished != nil {
+			u.Guard = vanishedCoverage(w, d.Vanished)
+		}
 	}
 	return u
 }

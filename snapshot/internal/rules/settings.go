@@ -41,7 +41,7 @@ type PolicyFile struct {
 // can only lengthen the result.
 func NewSettings(engine journal.Policy, files []PolicyFile, flags journal.Policy, queryTime time.Duration) Settings {
 	s := Settings{From: map[string]string{}, Values: journal.Policy{}}
-	defaults := journal.Policy{journal.Retention: "60m", journal.TableRetention: "7d", journal.Keep: "0", journal.Shield: "false", journal.Paused: "false"}
+	defaults := journal.Policy{journal.Retention: "60m", journal.TableRetention: "7d", journal.Keep: "0", journal.Shield: "false", journal.Paused: "false", journal.Guard: "false"}
 	for _, file := range append([]PolicyFile{{FromDefault, defaults}, {fromEngine, engine}}, files...) {
 		maps.Copy(s.Values, file.Policy)
 		for key := range file.Policy {

@@ -1,0 +1,194 @@
+package reaper
+
+import (
+	"context"
+	"errors"
+	"path"
+	"time"
+
+	"carbonfs/reaper/internal/commit"
+	"carbonfs/reaper/internal/guard"
+	"carbonfs/reaper/internal/loop"
+	"carbonfs/snapshot"
+	"carbonfs/snapshot/journal"
+)
+
+// ActionUnguard is the step by which the guard gives something up.
+const ActionUnguard = guard.ActionRelease
+
+func (r *Reaper) newGuard() *guard.Guard {
+	return guard.New(r.w, guard.Config{
+		Lock:       r.commits.LockFile,
+		ProbeClock: r.commits.ProbeClock,
+		DeleteEach: func(ctx context.Context, names []string, remove func(string) error) error {
+			r.progress(len(names), 0)
+			return r.eraseEach(ctx, names, r.cfg.Parallel, remove)
+		},
+		Progress: func(planned, done int64) {
+			if r.cfg.Copied != nil {
+				r.cfg.Copied(planned, done)
+			}
+		},
+	})
+}
+
+func ofGuard(req Request) guard.Request { return guard.Request{Wait: req.Wait, DryRun: req.DryRun} }
+
+// guardSteps turns the guard's events into steps, and reports those that have taken effect.
+func (r *Reaper) guardSteps(req Request, dir string, events []guard.Event, err error) ([]Step, error) {
+	if errors.Is(err, guard.ErrGone) {
+		err = commit.Refuse(ErrNotFound, "%v", err)
+	}
+	var steps []Step
+	for _, e := range events {
+		steps = append(steps, Step{Table: e.Table, Action: e.Action, Segment: e.Segment, Detail: e.Detail, Bytes: e.Bytes, Files: e.Files})
+		if e.Alarm && !req.DryRun {
+			r.cfg.Log.Warn(e.Detail, "table", e.Table, "bytes", e.Bytes)
+		}
+	}
+	if len(steps) == 0 || req.DryRun {
+		return steps, err
+	}
+	return steps, errors.Join(err, r.done(req, dir, steps))
+}
+
+// keepGuard is the guard's part of a pass over a table. Where no policy names the guard, it makes no call.
+func (r *Reaper) keepGuard(ctx context.Context, req Request, s *snapshot.Survey) ([]Step, error) {
+	isOn := s.Settings.Values[journal.Guard] == "true"
+	if !isOn && s.Settings.From[journal.Guard] != s.Path(journal.PolicyPath) {
+		return nil, nil
+	}
+	scope := s.Dir
+	if !isOn {
+		scope = path.Dir(s.Dir)
+	}
+	g, err := r.w.GuardOf(scope, snapshot.ForDisplay)
+	var events []guard.Event
+	switch {
+	case g == nil:
+		return nil, commit.Within(s.Name, err)
+	case isOn:
+		events, err = r.guard.Keep(ctx, ofGuard(req), g, s.Dir)
+	case !s.Settings.Paused:
+		events, err = r.guard.Off(ctx, ofGuard(req), g, s.Dir)
+	}
+	return r.guardSteps(req, s.Dir, events, err)
+}
+
+// ReapGuard makes one pass over the guard of a folder, one of an Inventory's
+// Guards. It lets expire only what was at or below the folders in scope.
+func (r *Reaper) ReapGuard(ctx context.Context, req Request, folder string, scope []string) ([]Step, error) {
+	var gap time.Duration
+	if l := r.loop.Load(); l != nil {
+		gap = l.sweep - l.sweep/10
+	}
+	var events []guard.Event
+	settings, err := r.w.Settings(folder, snapshot.ForChange)
+	switch {
+	case err != nil || settings.From[journal.Guard] != path.Join(folder, journal.PolicyPath):
+		return nil, nil // Its tables report a bad policy.
+	case settings.Values[journal.Guard] == "true":
+		events, err = r.guard.Sweep(ctx, ofGuard(req), r.w.GuardIn(folder), scope, gap)
+	case !settings.Paused:
+		events, err = r.guard.Off(ctx, ofGuard(req), r.w.GuardIn(folder), folder)
+	}
+	return r.guardSteps(req, folder, events, err)
+}
+
+// guardPass is a loop's pass over a guard, which follows each sweep.
+func (w work) guardPass(ctx context.Context, folder string, last error) (result loop.Result[memo]) {
+	steps, err := w.r.ReapGuard(ctx, w.req, folder, w.dirs)
+	if ctx.Err() == nil {
+		w.report(folder, steps, err, last)
+	}
+	result.Err, result.Busy, result.Again = err, errors.Is(err, ErrBusy), w.r.w.Now().Add(journal.Day)
+	if w.measure {
+		vanished, _ := w.r.w.Vanished(w.r.w.GuardIn(folder), snapshot.ForDisplay) // The pass has reported that.
+		for _, d := range vanished {
+			result.Memo.usages = append(result.Memo.usages, w.r.w.DeletedUsage(d))
+		}
+	}
+	return result
+}
+
+// leaveToGuard drops a table's notes on the cleaned segments that the guard has, since it has their holds too.
+func (r *Reaper) leaveToGuard(p *commit.Plan) {
+	if p.Survey.Settings.Values[journal.Guard] != "true" {
+		return
+	}
+	t, _ := r.w.Guarded(p.Table.Dir) // The guard's own part of the pass reports that.
+	if !t.HasLosses() {
+		return
+	}
+	kept := map[string]bool{}
+	for _, lost := range t.Entries {
+		e, note := p.Table.Entry(lost.Key), p.Note(lost.Key)
+		if kept[lost.ID] = e == nil || e.Invisible; kept[lost.ID] && note.Claim == nil && note != (journal.Note{Key: lost.Key}) {
+			p.Put(journal.Note{Key: lost.Key})
+		}
+	}
+	for i := range p.Steps {
+		if step := &p.Steps[i]; step.Action == actionEngineDeleted && kept[step.Segment] {
+			step.Detail = "an engine deleted it, and the guard keeps it"
+		}
+	}
+}
+
+// UpdateGuard finds out what has vanished at and around dir since the last pass,
+// if the guard is on there. Unlike a pass, it lets nothing expire.
+func (r *Reaper) UpdateGuard(ctx context.Context, req Request, dir string) ([]Step, error) {
+	g, err := r.w.GuardOf(dir, snapshot.ForDisplay)
+	if g == nil {
+		return nil, err
+	}
+	events, err := r.guard.Look(ctx, ofGuard(req), g, dir)
+	return r.guardSteps(req, dir, events, err)
+}
+
+// refreshGuard is UpdateGuard for a change that stands whatever becomes of that.
+func (r *Reaper) refreshGuard(ctx context.Context, req Request, dir string) {
+	if _, err := r.UpdateGuard(ctx, req, dir); err != nil {
+		r.cfg.Log.Warn("the guard is behind until the next pass", "error", err)
+	}
+}
+
+// forgetGuarded takes the tables in a claimed home out of the guard. If it
+// fails, they come back as vanished tables, so the deletion need not wait.
+func (r *Reaper) forgetGuarded(ctx context.Context, req Request, home string) {
+	g, err := r.w.GuardOf(home, snapshot.ForDisplay)
+	if g != nil {
+		err = r.guard.Forget(ctx, ofGuard(req), g, path.Join(home, journal.TablesDir))
+	}
+	if err != nil {
+		r.cfg.Log.Warn("the guard may keep a deleted table for another retention", "error", err)
+	}
+}
+
+// guardChange returns what setting guard=value in dir releases, as a function to
+// call for the plan, and again once the policy is written.
+func (r *Reaper) guardChange(ctx context.Context, dir string, settings journal.Policy) (func(Request) ([]Step, error), error) {
+	value, isSet := settings[journal.Guard]
+	var guards []*snapshot.Guard
+	if isSet {
+		if isTable, err := r.w.IsTable(dir); err != nil {
+			return nil, err
+		} else if isTable && value == "true" {
+			return nil, commit.Refuse(snapshot.ErrUnsafe, "%s: a guard in a table would vanish with it; set guard=true in a folder above it, best in the warehouse", r.w.Name(dir))
+		}
+		if value != "true" {
+			guards = append(guards, r.w.GuardIn(dir))
+		}
+		// A policy that cannot be read is about to be corrected, and the next sweep goes by that.
+		if before, _ := r.w.GuardOf(dir, snapshot.ForChange); before != nil && before.Folder != dir && value != "" {
+			guards = append(guards, before)
+		}
+	}
+	return func(req Request) (steps []Step, err error) {
+		for _, g := range guards {
+			events, offErr := r.guard.Off(ctx, ofGuard(req), g, dir)
+			did, offErr := r.guardSteps(req, dir, events, offErr)
+			steps, err = append(steps, did...), errors.Join(err, offErr)
+		}
+		return steps, err
+	}, nil
+}

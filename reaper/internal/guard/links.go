@@ -1,0 +1,275 @@
+package guard
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"syscall"
+	"time"
+
+	"carbonfs/reaper/internal/guard/owed"
+	"carbonfs/snapshot"
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/journal"
+	"carbonfs/store"
+)
+
+// links keeps files by hard links. A table's copy is one tree in its home,
+// which has all that the table has, and its lost files too.
+type links struct {
+	*session
+	disk store.Linker
+}
+
+// Files in a home.
+const (
+	// stampsFile only saves work: without it, every folder is inspected.
+	stampsFile = "stamps"
+	nextStatus = "next-status"
+	nextFile   = "next-file"
+)
+
+const parallelLinks = 4
+
+// stamp is a folder as it was when the copy last took it in.
+type stamp struct {
+	Changed int64
+	// Racy is set if it had just changed, and so could do so again without its time showing it.
+	Racy       bool
+	HasFolders bool
+}
+
+func (l *links) begin(bool, time.Duration) (string, error) { return l.guard.Folder, nil }
+
+// A table's own pass keeps its copy current, so this looks only for a commit, and for new files of ours, such as a journal with a hold.
+func (l *links) isStale(t *snapshot.Guarded) bool {
+	if t.Covered.IsZero() || t.Problem != "" || len(t.Released) > 0 {
+		return true
+	}
+	info, err := l.st.Stat(path.Join(t.Dir(), carbon.StatusFile))
+	if err != nil || !info.ModTime().Equal(t.Status) {
+		return true
+	}
+	if info, err = l.st.Stat(path.Join(t.Dir(), journal.Dir)); err != nil {
+		return !store.IsMissing(err)
+	}
+	return !info.ModTime().Equal(t.Own)
+}
+
+func (l *links) pin(*snapshot.Guarded) {}
+
+func (l *links) end(map[string]bool) error { return nil }
+
+func (l *links) keep(t *snapshot.Guarded, rel string, isSame func() error) (*update, error) {
+	dir := path.Join(l.guard.Folder, rel)
+	root, err := l.st.Stat(dir)
+	if err != nil {
+		return nil, err
+	}
+	if store.Sys(root).Dev != store.Sys(l.like).Dev {
+		return nil, fmt.Errorf("it is on another file system than %s, and hard links cannot cross those; set guard=true in a folder above it on its own, or guard=false", l.guard.Folder)
+	}
+	if len(t.Released) > 0 {
+		if err := l.release(t, nil); err != nil {
+			return nil, err
+		}
+	}
+	// The copy's tablestatus is the one from before the look at the files, and
+	// goes in after them. So it never names a file that the copy lacks.
+	hasNextStatus, statusErr := l.linkStatus(t, dir)
+	if statusErr != nil && !isUnlinkable(statusErr) && !isFull(statusErr) {
+		return nil, statusErr
+	}
+	u := &update{comparison: newComparison(l.st, t, dir, t.Links()), problem: statusErr, changed: hasNextStatus}
+	before, after := l.readStamps(t), map[string]*stamp{}
+	var own time.Time
+	u.judge = func(rel string, is, _ fs.FileInfo) look {
+		changed := time.Unix(store.Sys(is).Ctim.Unix())
+		old, now := before[rel], &stamp{Changed: changed.UnixNano(), Racy: time.Since(changed) < time.Second}
+		if after[rel] = now; rel != "." {
+			after[path.Dir(rel)].HasFolders = true
+		}
+		if rel == journal.Dir {
+			own = is.ModTime().UTC()
+		}
+		u.changed = u.changed || old == nil || old.Changed != now.Changed
+		switch {
+		case old == nil || old.Changed != now.Changed || old.Racy:
+			return inspect
+		case old.HasFolders:
+			return descend
+		}
+		return skip
+	}
+	if err := u.folder(".", root, nil, false); err != nil {
+		return nil, err
+	}
+	if err := isSame(); err != nil {
+		return nil, err
+	}
+	if _, err := l.st.Stat(path.Join(dir, carbon.StatusFile)); err == nil { // It was only being replaced.
+		u.gone = slices.DeleteFunc(u.gone, func(file owed.Gone) bool { return file.Path == carbon.StatusFile })
+	}
+	if isFull(statusErr) {
+		return u, statusErr
+	}
+	if u.changed = u.changed || len(u.added)+len(u.replaced)+len(u.gone)+len(u.back) > 0; !u.changed {
+		return u, nil
+	}
+	if err := l.link(t, u, hasNextStatus); err != nil {
+		return u, err
+	}
+	if t.Own = own; u.problem == nil {
+		u.finish = func() error { return l.writeStamps(t, after) }
+	}
+	return u, nil
+}
+
+// isUnlinkable tells trouble with one file from trouble that the next would meet too.
+func isUnlinkable(err error) bool {
+	return errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EXDEV) || errors.Is(err, syscall.EMLINK)
+}
+
+func (l *links) linkStatus(t *snapshot.Guarded, dir string) (linked bool, err error) {
+	from := path.Join(dir, carbon.StatusFile)
+	is, err := l.st.Stat(from)
+	if store.IsMissing(err) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	if was, err := l.st.Stat(path.Join(t.Links(), carbon.StatusFile)); err == nil && store.Sys(was).Ino == store.Sys(is).Ino {
+		return false, nil
+	}
+	if err = l.linkAfresh(from, path.Join(t.Home, nextStatus)); store.IsMissing(err) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (l *links) linkAfresh(from, to string) error {
+	if err := l.remove(to); err != nil {
+		return err
+	}
+	return l.disk.CloneFile(from, to, nil)
+}
+
+// link durably gives the copy what only the table has. What leaves the table meanwhile is left out.
+func (l *links) link(t *snapshot.Guarded, u *update, hasNextStatus bool) error {
+	for _, name := range u.blocked {
+		if err := l.removeAll(path.Join(u.copy, name)); err != nil {
+			return err
+		}
+	}
+	touched := []string{t.Home}
+	for _, name := range u.folders {
+		switch err := l.disk.CloneFolder(path.Join(u.table, name), path.Join(u.copy, name)); {
+		case err == nil:
+			touched = append(touched, path.Join(u.copy, name))
+		case !store.IsMissing(err):
+			return err
+		}
+	}
+	isStatus := func(name string) bool { return name == carbon.StatusFile }
+	added := slices.DeleteFunc(u.added, isStatus)
+	errs := make([]error, len(added))
+	snapshot.Each(len(added), parallelLinks, func(i int) {
+		errs[i] = l.disk.CloneFile(path.Join(u.table, added[i]), path.Join(u.copy, added[i]), nil)
+	})
+	for _, name := range slices.DeleteFunc(u.replaced, isStatus) {
+		err := l.linkAfresh(path.Join(u.table, name), path.Join(t.Home, nextFile))
+		if err == nil {
+			err = l.st.Replace(path.Join(t.Home, nextFile), path.Join(u.copy, name))
+		}
+		errs = append(errs, err)
+	}
+	for _, err := range errs {
+		if isUnlinkable(err) {
+			u.problem = cmp.Or(u.problem, err)
+		} else if err != nil && !store.IsMissing(err) {
+			return err
+		}
+	}
+	if err := l.disk.SyncFolders(touched); err != nil {
+		return err
+	}
+	if hasNextStatus {
+		if err := l.st.Replace(path.Join(t.Home, nextStatus), path.Join(u.copy, carbon.StatusFile)); err != nil {
+			return err
+		}
+		if err := l.st.Sync(path.Join(u.copy, carbon.MetadataDir)); err != nil {
+			return err
+		}
+	}
+	for _, name := range u.goneFolders {
+		_ = l.st.RemoveDir(path.Join(u.copy, name)) // One that has files goes with the last of them.
+	}
+	return nil
+}
+
+func (l *links) release(t *snapshot.Guarded, files []string) error {
+	t.Released = append(t.Released, files...)
+	// On a full disk only the deletion makes room for the record.
+	if err := l.save(t); err != nil && !isFull(err) {
+		return err
+	}
+	if err := l.drop(t, t.Released); err != nil {
+		return err
+	}
+	t.Released = nil
+	return l.save(t)
+}
+
+func (l *links) drop(t *snapshot.Guarded, files []string) error {
+	if len(files) == 0 {
+		return nil
+	}
+	if err := l.lock.Check(); err != nil {
+		return err
+	}
+	errs, folders := make([]error, len(files)), map[string]bool{}
+	snapshot.Each(len(files), parallelLinks, func(i int) {
+		// One that has been put back since the last look is part of the copy again.
+		if _, errs[i] = l.st.Stat(path.Join(t.Dir(), files[i])); store.IsMissing(errs[i]) {
+			errs[i] = l.remove(path.Join(t.Links(), files[i]))
+		}
+	})
+	for _, name := range files {
+		for dir := path.Dir(name); !folders[dir]; dir = path.Dir(dir) {
+			folders[dir] = true
+		}
+	}
+	var touched []string
+	for _, dir := range slices.Backward(slices.Sorted(maps.Keys(folders))) {
+		err := fs.ErrExist
+		if _, inTable := l.st.Stat(path.Join(t.Dir(), dir)); store.IsMissing(inTable) && dir != "." {
+			err = l.st.RemoveDir(path.Join(t.Links(), dir))
+		}
+		if err != nil && !store.IsMissing(err) {
+			touched = append(touched, path.Join(t.Links(), dir))
+		}
+	}
+	return cmp.Or(cmp.Or(errs...), l.disk.SyncFolders(touched))
+}
+
+func (l *links) readStamps(t *snapshot.Guarded) (stamps map[string]*stamp) {
+	data, _, err := l.st.ReadFile(path.Join(t.Home, stampsFile), journal.MaxBytes)
+	if err != nil || gob.NewDecoder(bytes.NewReader(data)).Decode(&stamps) != nil {
+		return nil
+	}
+	return stamps
+}
+
+func (l *links) writeStamps(t *snapshot.Guarded, stamps map[string]*stamp) error {
+	var data bytes.Buffer
+	if err := gob.NewEncoder(&data).Encode(stamps); err != nil {
+		return err
+	}
+	return l.write(path.Join(t.Home, stampsFile), data.Bytes())
+}

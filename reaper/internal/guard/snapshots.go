@@ -1,0 +1,243 @@
+package guard
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"carbonfs/snapshot"
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/journal"
+	"carbonfs/store"
+)
+
+// snapshots keeps files by snapshots of the guarded folder. The current one has
+// the copy of every table. A new one becomes current only once each table that
+// differs in it has recorded what it lost, and with that which older one it needs.
+type snapshots struct {
+	*session
+	hdfs store.Snapshotter
+
+	// state is nil until begin has read it. next is the snapshot that is the view.
+	state *journal.GuardState
+	next  string
+	// changed has the folders in or below which next differs from the current snapshot. It is nil if that is unknown.
+	changed map[string]bool
+}
+
+func (k *snapshots) begin(sweep bool, gap time.Duration) (view string, err error) {
+	state, err := k.guard.State()
+	if err != nil {
+		return "", err
+	}
+	k.state = cmp.Or(state, &journal.GuardState{})
+	if !sweep || k.req.DryRun {
+		return "", nil
+	}
+	// The prefix is stored first, so that we never take a snapshot that we would not know again.
+	if state == nil {
+		k.state.Prefix = "carbonfs-" + strings.ToLower(rand.Text()[:8]) + "-"
+		if err := k.saveState(*k.state); err != nil {
+			return "", err
+		}
+	}
+	ours, err := k.ours()
+	if err != nil {
+		return "", err
+	}
+	k.next, k.changed = k.state.Snapshot, map[string]bool{}
+	intact := len(ours) > 0 && ours[len(ours)-1] == k.state.Snapshot
+	if !intact || k.w.Now().Sub(k.state.At).Abs() >= gap && k.hasChanged() {
+		if err := k.take(ours); err != nil {
+			return "", err
+		}
+	} else if len(k.state.Behind) == 0 {
+		return "", nil
+	}
+	return k.hdfs.InSnapshot(k.guard.Folder, k.next), nil
+}
+
+// ours returns the guard's own snapshots, oldest first.
+func (k *snapshots) ours() ([]string, error) {
+	names, err := k.hdfs.Snapshots(k.guard.Folder)
+	names = slices.DeleteFunc(names, func(name string) bool { return k.number(name) == 0 })
+	slices.Sort(names)
+	return names, err
+}
+
+const numberDigits = 10
+
+func (k *snapshots) number(name string) uint64 {
+	digits, ok := strings.CutPrefix(name, k.state.Prefix)
+	if n, err := strconv.ParseUint(digits, 10, 64); ok && err == nil && len(digits) == numberDigits && k.state.Prefix != "" {
+		return n
+	}
+	return 0
+}
+
+// hasChanged leaves out the guard's own writes, and locks, which change without a commit.
+func (k *snapshots) hasChanged() bool {
+	paths, err := k.hdfs.Changes(k.guard.Folder, k.state.Snapshot, "")
+	return err != nil || slices.ContainsFunc(paths, func(name string) bool {
+		_, inGuard := store.Within(journal.GuardDir, name)
+		_, inVanished := store.Within(k.guard.VanishedDir(), path.Join(k.guard.Folder, path.Dir(name)))
+		// A snapshot would pin what a recall had copied there and left.
+		inGuard = inGuard && !inVanished && !strings.Contains(name, "/"+stagingDir)
+		dir, base := path.Base(path.Dir(name)), path.Base(name)
+		isLock := base == carbon.LockDir || dir == carbon.LockDir || dir == journal.Dir && (base == lockFile || strings.HasPrefix(base, "lease"))
+		return !inGuard && !isLock && base != journal.Dir && name != "."
+	})
+}
+
+func (k *snapshots) take(ours []string) error {
+	last := k.number(k.state.Snapshot)
+	if len(ours) > 0 {
+		last = max(last, k.number(ours[len(ours)-1]))
+	}
+	next := fmt.Sprintf("%s%0*d", k.state.Prefix, numberDigits, last+1)
+	if err := k.hdfs.Snapshot(k.guard.Folder, next); err != nil {
+		state := *k.state
+		state.Problem = err.Error()
+		return errors.Join(err, k.saveState(state))
+	}
+	k.next, k.changed = next, nil
+	if k.state.Snapshot == "" {
+		return nil
+	}
+	// Without the list, every folder is inspected.
+	if paths, err := k.hdfs.Changes(k.guard.Folder, k.state.Snapshot, next); err == nil {
+		k.changed = map[string]bool{}
+		for _, name := range paths {
+			for ; !k.changed[name]; name = path.Dir(name) {
+				k.changed[name] = true
+			}
+		}
+	}
+	return nil
+}
+
+func (k *snapshots) saveState(state journal.GuardState) error {
+	old, _ := k.state.Format() // What was read can be written.
+	data, err := state.Format()
+	if err == nil && (string(data) != string(old) || state.Snapshot+state.Problem == "") {
+		err = k.write(k.guard.StateFile(), data)
+	}
+	if err == nil {
+		k.state = &state
+	}
+	return err
+}
+
+func (k *snapshots) isStale(t *snapshot.Guarded) bool {
+	return k.changed == nil || k.changed[t.Path] || t.Base(k.state) != k.state.Snapshot || t.Problem != ""
+}
+
+func (k *snapshots) keep(t *snapshot.Guarded, rel string, _ func() error) (*update, error) {
+	from := journal.Loss{Snapshot: t.Base(k.state), Path: t.Path}
+	u := &update{comparison: newComparison(k.st, t, path.Join(k.view, rel), t.CopyOf(from)), from: from, changed: from.Snapshot != k.next}
+	if from.Snapshot != "" && u.changed {
+		listed := k.changed != nil && from.Snapshot == k.state.Snapshot && rel == t.Path
+		u.judge = func(dir string, is, was fs.FileInfo) look {
+			if listed && was != nil && store.Sys(was).Ino == store.Sys(is).Ino && !k.changed[path.Join(rel, dir)] {
+				return skip
+			}
+			return inspect
+		}
+		if err := u.folder(".", nil, nil, false); err != nil {
+			return nil, err
+		}
+	}
+	t.Snapshot = k.next
+	return u, nil
+}
+
+func (k *snapshots) pin(t *snapshot.Guarded) { t.Snapshot = t.Base(k.state) }
+
+// A snapshot's files can only go together, in end.
+func (k *snapshots) drop(*snapshot.Guarded, []string) error { return nil }
+
+func (k *snapshots) release(t *snapshot.Guarded, _ []string) error { return k.save(t) }
+
+func (k *snapshots) end(behind map[string]bool) error {
+	if k.state == nil || k.state.Prefix == "" || k.req.DryRun {
+		return nil
+	}
+	covered, coveredErr := k.guard.List(k.guard.CoveredDir())
+	vanished, vanishedErr := k.guard.List(k.guard.VanishedDir())
+	if err := cmp.Or(coveredErr, vanishedErr); err != nil {
+		return err
+	}
+	all := slices.DeleteFunc(slices.Concat(covered, vanished), isClaimed)
+	if k.view != "" {
+		if err := k.saveState(k.advanced(all, behind)); err != nil {
+			return err
+		}
+	}
+	ours, err := k.ours()
+	if err != nil {
+		return err
+	}
+	needed, upTo := k.needed(all)
+	for _, name := range ours {
+		if !needed[name] && name > upTo {
+			if err := k.lock.Check(); err != nil {
+				return err
+			}
+			if err := k.hdfs.DeleteSnapshot(k.guard.Folder, name); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// advanced is the state in which the view is the current snapshot.
+func (k *snapshots) advanced(all []*snapshot.Guarded, behind map[string]bool) journal.GuardState {
+	state := journal.GuardState{Prefix: k.state.Prefix, Snapshot: k.next, At: k.state.At, Behind: map[string]string{}}
+	if k.next != k.state.Snapshot {
+		state.At = k.w.Now().UTC()
+	}
+	homes := slices.Collect(maps.Keys(behind))
+	for _, t := range all {
+		if t.Flaw != nil {
+			homes = append(homes, t.Home)
+		}
+	}
+	for _, home := range homes {
+		state.Behind[path.Base(home)] = cmp.Or(k.state.Behind[path.Base(home)], k.state.Snapshot, k.next)
+	}
+	return state
+}
+
+// needed returns the snapshots that must stay, and one up to which all must, since a record cannot be read.
+func (k *snapshots) needed(all []*snapshot.Guarded) (needed map[string]bool, upTo string) {
+	needed = map[string]bool{}
+	for _, t := range all {
+		switch {
+		case t.Flaw != nil:
+			upTo = max(upTo, cmp.Or(k.state.Behind[path.Base(t.Home)], k.state.Prefix+"~"))
+			continue
+		case t.GuardRecord == nil:
+			continue
+		case t.Vanished.IsZero():
+			needed[t.Base(k.state)] = true
+		default:
+			needed[t.Snapshot] = true
+		}
+		for _, loss := range t.Losses {
+			needed[loss.Snapshot] = true
+		}
+	}
+	if !k.closing {
+		needed[k.state.Snapshot] = true // Changes are told against it, even if no table is.
+	}
+	return needed, upTo
+}

@@ -1,0 +1,254 @@
+package guard
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"carbonfs/snapshot"
+	"carbonfs/snapshot/journal"
+	"carbonfs/store"
+)
+
+// Sweep makes a pass over a whole guard. It covers new tables, follows those
+// that moved, finds those that vanished, and releases what is no longer owed in scope.
+// It takes no snapshot within gap of the last.
+func (g *Guard) Sweep(ctx context.Context, req Request, guard *snapshot.Guard, scope []string, gap time.Duration) ([]Event, error) {
+	return g.inSession(ctx, req, guard, func(s *session) error {
+		s.scope = scope
+		return s.sweep(gap, "")
+	})
+}
+
+// Look is a Sweep that lets nothing expire, and that also looks at every folder of the table at dir, if that is one.
+func (g *Guard) Look(ctx context.Context, req Request, guard *snapshot.Guard, dir string) ([]Event, error) {
+	if req.DryRun {
+		return nil, nil
+	}
+	return g.inSession(ctx, req, guard, func(s *session) error { return s.sweep(0, dir) })
+}
+
+func (s *session) sweep(gap time.Duration, table string) (err error) {
+	if !s.isOn(s.guard.Folder) {
+		return nil
+	}
+	s.view, err = s.keeper.begin(true, gap)
+	errs := []error{s.failed(s.guard.Folder, err)}
+	if s.view != "" && !s.req.DryRun {
+		if err := s.follow(table); err != nil {
+			// It may have missed a table that has no home yet, so the next sweep must look too.
+			errs, s.behind["others"] = append(errs, err), true
+		}
+	}
+	covered, err := s.homes(s.guard.CoveredDir())
+	errs = append(errs, s.failed(s.guard.Folder, err))
+	for _, t := range covered {
+		if t.HasLosses() && !s.behind[t.Home] {
+			errs = append(errs, s.settle(s.read(t.Home)))
+		}
+	}
+	return errors.Join(append(errs, s.expire(), s.failed(s.guard.Folder, s.keeper.end(s.behind)))...)
+}
+
+// homes lists homes, and sees to those that a crash has left half made or half erased.
+func (s *session) homes(dir string) ([]*snapshot.Guarded, error) {
+	all, err := s.guard.List(dir)
+	return slices.DeleteFunc(all, func(t *snapshot.Guarded) bool {
+		switch {
+		case s.req.DryRun:
+		case isClaimed(t) && !slices.Contains(s.claimed, t.Home):
+			s.claimed = append(s.claimed, t.Home)
+		case !isClaimed(t) && t.GuardRecord == nil && t.Flaw == nil:
+			err = cmp.Or(err, s.claim(t))
+		}
+		return isClaimed(t) || t.GuardRecord == nil && t.Flaw == nil
+	}), err
+}
+
+// sighting is a table's folder, as a sweep finds it.
+type sighting struct {
+	dir string
+	// hold is that of a table in the trash, and claimed is set once that is past recall.
+	hold    *journal.Hold
+	claimed bool
+	// isSuspect is set if it may have lost files without a commit.
+	isSuspect bool
+}
+
+// follow matches the records with the tables that there are. closely, unless it is "", is a table to look at even if it seems unchanged.
+func (s *session) follow(closely string) error {
+	covered, err := s.homes(s.guard.CoveredDir())
+	if err != nil {
+		s.view = "" // No table is known to be up to date with it.
+		return s.failed(s.guard.Folder, err)
+	}
+	found, errs := s.discover(covered)
+	folders := &listings{st: s.st, byDir: map[string]map[string]fs.FileInfo{}}
+	records, seen := map[string]*snapshot.Guarded{}, map[string]bool{}
+	for _, t := range covered {
+		records[t.Home] = t
+	}
+	var suspects []string
+	if closely != "" {
+		suspects = append(s.w.Relatives(closely), closely)
+	}
+	for _, table := range found {
+		table.isSuspect = slices.Contains(suspects, table.dir)
+		rel, _ := store.Within(s.guard.Folder, table.dir)
+		above, info, err := folders.above(s.view, rel)
+		if info == nil {
+			errs = append(errs, s.failed(table.dir, err))
+			continue
+		}
+		home := s.guard.HomeOf(info)
+		seen[home] = true
+		if err := s.visit(table, rel, above, records[home]); err != nil {
+			s.behind[home], errs = true, append(errs, err)
+		}
+	}
+	for _, t := range covered {
+		if !seen[t.Home] {
+			errs = append(errs, s.missing(s.read(t.Home), found, folders))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// discover finds the tables below the guarded folder, and those in its trash.
+func (s *session) discover(covered []*snapshot.Guarded) (found []sighting, errs []error) {
+	known := make(map[string]bool, len(covered))
+	for _, t := range covered {
+		if t.GuardRecord != nil {
+			known[t.Dir()] = true
+		}
+	}
+	inventory := s.w.Discover(s.guard.Folder, func(dir string) bool { return known[dir] })
+	for _, dir := range inventory.Tables {
+		found = append(found, sighting{dir: dir})
+	}
+	for _, folder := range inventory.Folders {
+		all, err := s.w.Deleted(folder, snapshot.ForDisplay)
+		errs = append(errs, err)
+		for _, d := range all {
+			if d.Vanished != nil {
+				continue
+			}
+			// Whoever reaps the folder reports what cannot be listed.
+			infos, _ := s.st.List(path.Join(d.Home, journal.TablesDir))
+			for _, info := range infos {
+				table := sighting{dir: path.Join(d.Home, journal.TablesDir, info.Name()), claimed: d.Claimed}
+				if d.Manifest != nil {
+					table.hold = d.Manifest.Hold
+				}
+				found = append(found, table)
+			}
+		}
+	}
+	return found, append(errs, inventory.Errors...)
+}
+
+// visit brings the record of one table up to date, if it needs that. t is nil if it has none.
+func (s *session) visit(table sighting, rel string, above []journal.Access, t *snapshot.Guarded) error {
+	switch {
+	case t != nil && t.Flaw != nil:
+		return s.failed(table.dir, t.Flaw)
+	case table.claimed:
+		return s.forget(table.dir)
+	}
+	isCurrent := t != nil && !table.isSuspect && t.Path == rel && t.Vanished.IsZero() && slices.Equal(t.Above, above) &&
+		!t.Hold.Outlasts(table.hold) && !table.hold.Outlasts(t.Hold) && !s.keeper.isStale(t)
+	// A quiet table's own policy is left to its own pass.
+	scope := table.dir
+	if isCurrent {
+		scope = path.Dir(scope)
+	}
+	switch guard, err := s.w.GuardOf(scope, snapshot.ForDisplay); {
+	case err != nil:
+		return s.failed(table.dir, err)
+	case guard != nil && guard.Folder == s.guard.Folder:
+	case t == nil || !s.isOff(table.dir):
+		return nil
+	default:
+		return s.failed(table.dir, s.giveUp(s.read(t.Home), "it is no longer guarded"))
+	}
+	if isCurrent {
+		return nil
+	}
+	t, err := s.capture(table.dir)
+	if t == nil || err != nil {
+		return err
+	}
+	t.Hold = table.hold
+	return s.failed(table.dir, s.save(t))
+}
+
+// missing sees to a record whose table the view has nowhere that the sweep looked.
+func (s *session) missing(t *snapshot.Guarded, found []sighting, folders *listings) error {
+	if t.GuardRecord == nil {
+		return s.failed(s.guard.Folder, t.Flaw)
+	}
+	isHere := func(dir string) (bool, error) {
+		info, err := folders.stat(dir)
+		if info == nil || s.guard.HomeOf(info) != t.Home {
+			return false, err
+		}
+		return s.w.IsTable(dir)
+	}
+	// It may have been dropped or moved since the view was taken, or be in a folder that could not be searched.
+	here, err := isHere(path.Join(s.view, t.Path))
+	if here {
+		_, err = s.capture(t.Dir())
+		return err
+	}
+	for _, table := range found {
+		if !here && err == nil {
+			here, err = isHere(table.dir)
+		}
+	}
+	if !here && err == nil {
+		err = s.vanish(t)
+	}
+	if here || err != nil {
+		s.behind[t.Home] = true
+	}
+	return s.failed(t.Dir(), err)
+}
+
+// listings answers for many tables with one listing of their database.
+type listings struct {
+	st    store.Store
+	byDir map[string]map[string]fs.FileInfo
+}
+
+// stat returns nil for what is missing.
+func (l *listings) stat(name string) (fs.FileInfo, error) {
+	dir := path.Dir(name)
+	if l.byDir[dir] == nil {
+		infos, err := l.st.List(dir)
+		if err != nil && !store.IsMissing(err) {
+			return nil, err
+		}
+		l.byDir[dir] = make(map[string]fs.FileInfo, len(infos))
+		for _, info := range infos {
+			l.byDir[dir][info.Name()] = info
+		}
+	}
+	return l.byDir[dir][path.Base(name)], nil
+}
+
+// above returns the way from root to rel, and the FileInfo of its end.
+func (l *listings) above(root, rel string) (above []journal.Access, info fs.FileInfo, err error) {
+	for name := range strings.SplitSeq(rel, "/") {
+		root = path.Join(root, name)
+		if info, err = l.stat(root); info == nil {
+			return nil, nil, err
+		}
+		above = append(above, accessOf(info))
+	}
+	return above, info, nil
+}

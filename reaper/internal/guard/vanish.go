@@ -1,0 +1,209 @@
+package guard
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"carbonfs/reaper/internal/guard/owed"
+	"carbonfs/snapshot"
+	"carbonfs/snapshot/journal"
+	"carbonfs/store"
+)
+
+// vanish starts the countdown of a table that is gone as a whole. Writing the
+// record is the commit; moving the home then frees the inode for another table.
+func (s *session) vanish(t *snapshot.Guarded) error {
+	if t.Vanished.IsZero() {
+		before := t.GuardRecord.Clone()
+		if s.keeper.pin(t); !s.hasCopy(t) {
+			return s.claim(t)
+		}
+		t.Vanished, t.Reaped = s.w.Now().UTC(), nil
+		s.inherit(t)
+		if err := s.save(t); err != nil {
+			t.GuardRecord = before
+			return err
+		}
+		detail := "the table is gone, and the guard keeps it; `carbonfs recall` brings it back"
+		if t.Hold.InForce(t.Vanished) {
+			detail = "the table was held; " + detail
+		}
+		s.report(t, Event{Action: ActionVanish, Detail: detail, Bytes: t.Bytes, Alarm: true})
+	}
+	if err := store.MkdirAll(s.st, s.guard.Dir(), s.guard.VanishedDir(), s.like); err != nil {
+		return err
+	}
+	return s.move(t, path.Join(s.guard.VanishedDir(), t.Vanished.Format("20060102T150405.000Z-")+rand.Text()[:8]))
+}
+
+// hasCopy is false only of a table that is known never to have been copied.
+func (s *session) hasCopy(t *snapshot.Guarded) bool {
+	_, err := s.st.Stat(t.Copy())
+	return !t.Covered.IsZero() || !store.IsMissing(err)
+}
+
+// inherit gives a vanished table its size, and the longest hold on anything in it.
+func (s *session) inherit(t *snapshot.Guarded) {
+	whole := s.w.Over(map[string]*snapshot.Guarded{t.Copy(): t})
+	files, _ := whole.Below(t.Copy()) // A size that is unknown shows as none.
+	t.Bytes = files.Bytes
+	notes := []journal.Note{{Hold: t.Hold}}
+	for _, lost := range t.Entries {
+		notes = append(notes, lost.Note)
+	}
+	if j, err := readJournal(whole.Store, t.Copy()); err == nil {
+		notes = append(notes, j.Notes()...)
+	} else {
+		notes = append(notes, journal.Note{Hold: &journal.Hold{Reason: "its journal, which may have had holds, could not be read"}})
+	}
+	t.Hold = owed.LongestHold(notes, t.Vanished)
+}
+
+func (s *session) move(t *snapshot.Guarded, to string) error {
+	if err := s.lock.Check(); err != nil {
+		return err
+	}
+	if err := s.st.Move(t.Home, to); err != nil {
+		return err
+	}
+	delete(s.tables, t.Home)
+	delete(s.saved, t.Home)
+	return cmp.Or(s.st.Sync(path.Dir(to)), s.st.Sync(path.Dir(t.Home)))
+}
+
+func isClaimed(t *snapshot.Guarded) bool { return strings.HasSuffix(t.Home, snapshot.ClaimedSuffix) }
+
+// claim puts a home past recall. It is erased when the session ends.
+func (s *session) claim(t *snapshot.Guarded) error {
+	if s.req.DryRun {
+		return nil
+	}
+	to := t.Home + "-" + rand.Text()[:8] + snapshot.ClaimedSuffix
+	if err := s.move(t, to); err != nil {
+		return err
+	}
+	s.claimed = append(s.claimed, to)
+	return nil
+}
+
+// erase deletes a claimed home. Another process may be doing the same.
+func (s *session) erase(home string) error {
+	// Whoever claimed it may have died before syncing.
+	err := s.st.Sync(path.Dir(home))
+	if err == nil {
+		err = s.removeAll(home)
+	}
+	if err != nil && !store.IsMissing(err) {
+		return s.failed(s.guard.Folder, fmt.Errorf("%s stays until its files can be deleted: %w", home, err))
+	}
+	return nil
+}
+
+// removeAll deletes a file or a folder of the guard's own.
+func (s *session) removeAll(name string) error {
+	if info, err := s.st.Stat(name); err != nil || !info.IsDir() {
+		return s.remove(name)
+	}
+	files, err := s.w.Below(name)
+	if err == nil {
+		err = s.cfg.DeleteEach(s.ctx, files.Paths, func(file string) error { return s.remove(path.Join(name, file)) })
+	}
+	for _, dir := range files.Dirs {
+		if err == nil || store.IsMissing(err) {
+			err = s.st.RemoveDir(path.Join(name, dir))
+		}
+	}
+	return err
+}
+
+// expire claims the vanished tables that are due.
+func (s *session) expire() error {
+	_, err := s.homes(s.guard.VanishedDir())
+	all, listErr := s.w.Vanished(s.guard, snapshot.ForChange)
+	errs := []error{s.failed(s.guard.Folder, cmp.Or(err, listErr))}
+	for _, d := range all {
+		if d.Flaw != nil {
+			errs = append(errs, d.Flaw)
+		} else if s.mayExpire(d.Vanished.Origin) && d.Due(s.w.Now()) {
+			err := cmp.Or(s.w.CheckShort(d.Settings, journal.TableRetention), s.w.EngineFlaw, s.checkClock())
+			if err == nil {
+				err = s.claimVanished(d, "past its deadline")
+			}
+			errs = append(errs, s.failed(d.Vanished.Origin, err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// claimVanished claims the indexes first, since alone they would show as tables of their own.
+func (s *session) claimVanished(d *snapshot.DeletedTable, why string) error {
+	for _, t := range slices.Backward(d.Vanished.Tables) {
+		if err := s.claim(t); err != nil {
+			return err
+		}
+		if why != "" {
+			s.report(t, Event{Action: ActionRelease, Detail: "the vanished table, " + why, Bytes: t.Bytes})
+		}
+	}
+	return nil
+}
+
+// ErrGone is the error for a vanished table that has just been recalled or released.
+var ErrGone = errors.New("it has just been recalled or reaped")
+
+// withVanished runs change on a vanished table as it is under the lock.
+func (g *Guard) withVanished(ctx context.Context, req Request, old *snapshot.DeletedTable, change func(*session, *snapshot.DeletedTable) error) ([]Event, error) {
+	return g.inSession(ctx, req, old.Vanished.Tables[0].Guard, func(s *session) error {
+		all, err := s.w.Vanished(s.guard, snapshot.ForChange)
+		if err != nil {
+			return s.failed(old.Vanished.Origin, err)
+		}
+		i := slices.IndexFunc(all, func(d *snapshot.DeletedTable) bool { return d.Home == old.Home })
+		switch {
+		case i < 0:
+			return fmt.Errorf("%s: %w", s.w.Name(old.Vanished.Origin), ErrGone)
+		case all[i].Flaw != nil:
+			return all[i].Flaw
+		}
+		if _, err := s.keeper.begin(false, 0); err != nil {
+			return s.failed(old.Vanished.Origin, err)
+		}
+		if err := change(s, all[i]); err != nil {
+			return err
+		}
+		return s.failed(s.guard.Folder, s.keeper.end(nil))
+	})
+}
+
+// HoldVanished gives a vanished table the hold that hold returns, which may be none.
+func (g *Guard) HoldVanished(ctx context.Context, req Request, d *snapshot.DeletedTable, hold func(*snapshot.DeletedTable) (*journal.Hold, error)) error {
+	_, err := g.withVanished(ctx, req, d, func(s *session, d *snapshot.DeletedTable) error {
+		held, err := hold(d)
+		// The table is held while any of its records is, so its own comes first.
+		for _, member := range d.Vanished.Tables {
+			t := s.read(member.Home)
+			if err = cmp.Or(err, t.Flaw); err == nil {
+				t.Hold, held = held, nil
+				err = s.failed(d.Vanished.Origin, s.save(t))
+			}
+		}
+		return err
+	})
+	return err
+}
+
+// PurgeVanished gives up a vanished table now, unless check refuses.
+func (g *Guard) PurgeVanished(ctx context.Context, req Request, d *snapshot.DeletedTable, check func(*snapshot.DeletedTable) error) ([]Event, error) {
+	return g.withVanished(ctx, req, d, func(s *session, d *snapshot.DeletedTable) error {
+		if err := check(d); err != nil {
+			return err
+		}
+		return s.failed(d.Vanished.Origin, s.claimVanished(d, "purged"))
+	})
+}

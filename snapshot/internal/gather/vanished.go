@@ -1,0 +1,209 @@
+package gather
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/internal/kept"
+	"carbonfs/snapshot/journal"
+	"carbonfs/store"
+)
+
+// Vanished is what makes a DeletedTable one that only the guard has.
+type Vanished struct {
+	// Origin is where it was. Tables are its home, and then those of its indexes.
+	Origin string
+	Tables []*kept.Table
+}
+
+// Bytes is the size of the table and its indexes.
+func (v *Vanished) Bytes() (bytes int64) {
+	for _, t := range v.Tables {
+		bytes += t.Bytes
+	}
+	return bytes
+}
+
+// An index belongs to a table that vanished within this long of it.
+const vanishTogether = 10 * time.Minute
+
+// Vanished returns a guard's vanished tables, each in the trash of the nearest folder that is left.
+func (w *Warehouse) Vanished(guard *kept.Guard, purpose Purpose) ([]*DeletedTable, error) {
+	return w.someVanished(guard, purpose, func(*kept.Table) bool { return true })
+}
+
+// vanishedAmong returns the vanished tables in those of some homes that are a guard's, and the other homes.
+// A home that no longer has a table gives one without a Dir.
+func (w *Warehouse) vanishedAmong(homes []string, purpose Purpose) (all []*DeletedTable, others []string) {
+	guards, wanted := map[string]bool{}, map[string]bool{}
+	for _, home := range homes {
+		if folder, ok := strings.CutSuffix(path.Dir(path.Dir(home)), "/"+journal.GuardDir); ok {
+			guards[path.Join("/", folder)], wanted[home] = true, true
+		} else {
+			others = append(others, home)
+		}
+	}
+	var failed error
+	for folder := range guards {
+		found, err := w.someVanished(w.GuardIn(folder), purpose, func(t *kept.Table) bool { return wanted[t.Home] })
+		all, failed = append(all, found...), cmp.Or(failed, err)
+	}
+	for _, d := range all {
+		delete(wanted, d.Home)
+	}
+	for home := range wanted {
+		all = append(all, &DeletedTable{Home: home, Flaw: failed, Vanished: &Vanished{}})
+	}
+	return all, others
+}
+
+func (w *Warehouse) someVanished(guard *kept.Guard, purpose Purpose, wanted func(*kept.Table) bool) ([]*DeletedTable, error) {
+	homes, err := guard.List(guard.VanishedDir())
+	var all []*DeletedTable
+	var parents, indexes []*kept.Table
+	schemas := map[*kept.Table]*carbon.Schema{}
+	for _, t := range homes {
+		switch {
+		case strings.HasSuffix(t.Home, ClaimedSuffix), t.GuardRecord == nil && (t.Flaw == nil || !wanted(t)):
+		case t.Flaw != nil:
+			all = append(all, &DeletedTable{Folder: guard.Folder, Home: t.Home, Flaw: t.Flaw, Vanished: &Vanished{guard.Folder, []*kept.Table{t}}})
+		default:
+			// One whose schema cannot be read shows by itself.
+			schemas[t], _ = reuse(w, "schema in "+t.Home, time.Hour, func() (*carbon.Schema, error) { return w.schema(t.Holding(carbon.SchemaFile)) })
+			if schemas[t] != nil && schemas[t].IsIndex {
+				indexes = append(indexes, t)
+			} else {
+				parents = append(parents, t)
+			}
+		}
+	}
+	families := map[*kept.Table][]*kept.Table{}
+	for _, index := range indexes {
+		var parent *kept.Table
+		apart := vanishTogether
+		for _, t := range parents {
+			if d := t.Vanished.Sub(index.Vanished).Abs(); d <= apart && path.Dir(t.Path) == path.Dir(index.Path) && schemas[t] != nil && schemas[index].Indexes(schemas[t]) {
+				parent, apart = t, d
+			}
+		}
+		if parent == nil || slices.ContainsFunc(families[parent], func(t *kept.Table) bool { return t.Path == index.Path }) {
+			parents = append(parents, index)
+		} else {
+			families[parent] = append(families[parent], index)
+		}
+	}
+	for _, t := range parents {
+		if wanted(t) {
+			all = append(all, w.vanishedTable(append([]*kept.Table{t}, families[t]...), purpose))
+		}
+	}
+	return all, err
+}
+
+func (w *Warehouse) vanishedTable(family []*kept.Table, purpose Purpose) *DeletedTable {
+	t := family[0]
+	m := &journal.Manifest{Table: path.Base(t.Path), At: t.Vanished, Deadline: t.Vanished.Add(t.Retention), Hold: t.Hold}
+	for _, index := range family[1:] {
+		if m.Indexes = append(m.Indexes, journal.IndexTable{Name: path.Base(index.Path), TableID: index.TableID}); index.Hold.Outlasts(m.Hold) {
+			m.Hold = index.Hold
+		}
+	}
+	d := &DeletedTable{Folder: path.Dir(t.Origin()), Home: t.Home, Dir: t.Copy(), Manifest: m, Vanished: &Vanished{t.Origin(), family}}
+	for ; d.Folder != t.Guard.Folder; d.Folder = path.Dir(d.Folder) {
+		if info, err := w.Store.Stat(d.Folder); !store.IsMissing(err) && (err != nil || info.IsDir()) {
+			break
+		}
+	}
+	if err := w.timeDeleted(d, d.Folder, purpose); err != nil {
+		d.Flaw = fmt.Errorf("%s: %w", w.Name(t.Origin()), err)
+	}
+	d.item.Reason = "table vanished"
+	return d
+}
+
+// vanishedIn returns the vanished tables that show in a folder's trash, or that were in the folder.
+func (w *Warehouse) vanishedIn(folder string, purpose Purpose) ([]*DeletedTable, error) {
+	guard, _ := w.GuardOf(folder, ForDisplay) // Its tables report a bad policy.
+	if guard == nil {
+		return nil, nil
+	}
+	all, err := w.someVanished(guard, purpose, func(t *kept.Table) bool {
+		return t.GuardRecord == nil || strings.HasPrefix(t.Origin(), strings.TrimSuffix(folder, "/")+"/")
+	})
+	if errors.Is(err, fs.ErrPermission) {
+		err = nil // The coverage of each table says that the guard is not for us to read.
+	}
+	return slices.DeleteFunc(all, func(d *DeletedTable) bool { return d.Folder != folder && path.Dir(d.Vanished.Origin) != folder }), err
+}
+
+// Origin is where the table was.
+func (d *DeletedTable) Origin() string {
+	if d.Vanished != nil {
+		return d.Vanished.Origin
+	}
+	return path.Join(d.Folder, d.Manifest.Table)
+}
+
+// addGuards adds to an inventory of dir the guards that the policies of some folders
+// name, and the folders in whose trash their vanished tables show.
+func (w *Warehouse) addGuards(found *Inventory, dir string, folders []string) {
+	for _, folder := range folders {
+		settings, _ := w.Settings(folder, ForDisplay) // Its tables report a bad policy.
+		guard, _ := w.GuardOf(folder, ForDisplay)
+		switch {
+		case settings.From[journal.Guard] == path.Join(folder, journal.PolicyPath) && guard == nil:
+			found.Guards = append(found.Guards, folder)
+		case guard != nil && !slices.Contains(found.Guards, guard.Folder):
+			found.Guards = append(found.Guards, guard.Folder)
+			all, _ := w.Vanished(guard, ForDisplay) // Listing a trash reports that.
+			for _, d := range all {
+				if _, below := store.Within(dir, d.Folder); below {
+					found.Folders = append(found.Folders, d.Folder)
+				}
+			}
+		}
+	}
+}
+
+// closed returns those folders between folder and the table that have vanished too, and that not everyone could enter.
+func (v *Vanished) closed(folder string) (closed []journal.Access) {
+	if len(v.Tables) == 0 || v.Tables[0].GuardRecord == nil {
+		return nil
+	}
+	t := v.Tables[0]
+	dir := t.Guard.Folder
+	for i, name := range strings.Split(path.Dir(t.Path), "/") {
+		dir = path.Join(dir, name)
+		if _, remains := store.Within(dir, folder); !remains && i < len(t.Above) && t.Above[i].Mode&0o111 != 0o111 {
+			closed = append(closed, t.Above[i])
+		}
+	}
+	return closed
+}
+
+// IsPublic reports whether all who may enter folder could also reach the table.
+func (v *Vanished) IsPublic(folder string) bool { return len(v.closed(folder)) == 0 }
+
+// Mode is the mode to show in the trash of folder for the table's own folder. It
+// admits only those whom the folders that vanished around it admitted too.
+func (v *Vanished) Mode(folder string, own fs.FileInfo) fs.FileMode {
+	mode, st := own.Mode().Perm(), store.Sys(own)
+	for _, above := range v.closed(folder) {
+		var admitted fs.FileMode
+		if above.UID == st.Uid && above.Mode&0o100 != 0 {
+			admitted |= 0o700
+		}
+		if above.GID == st.Gid && above.Mode&0o010 != 0 {
+			admitted |= 0o070
+		}
+		mode &= admitted
+	}
+	return mode
+}

@@ -1,0 +1,101 @@
+package report
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"path"
+	"slices"
+	"time"
+
+	"carbonfs/snapshot/internal/gather"
+	"carbonfs/snapshot/internal/kept"
+	"carbonfs/snapshot/journal"
+)
+
+// Coverage is what the guard does for one table. Its JSON keys are a promise to users.
+type Coverage struct {
+	// Folder is the one whose policy has guard=true.
+	Folder string `json:"folder"`
+	// Vanished is set for a table that only the guard has.
+	Vanished bool `json:"vanished,omitempty"`
+	// CoveredAt is when the guard last took in a change. It is zero before the first pass.
+	CoveredAt time.Time `json:"covered_at,omitzero"`
+	// BehindSince is the time of the oldest commit that is not covered yet.
+	BehindSince time.Time `json:"behind_since,omitzero"`
+	// Kept is the size of what only the guard has.
+	Kept int64 `json:"kept_bytes"`
+	// PinsSince is set if that is in a snapshot, which also keeps all that was deleted below Folder since.
+	PinsSince time.Time `json:"pins_since,omitzero"`
+	// Problem says why the guard cannot do its work, or why we cannot tell.
+	Problem string `json:"problem,omitempty"`
+}
+
+// coverageOf returns nil for a table that is not guarded.
+func coverageOf(s *gather.Survey) *Coverage {
+	if s.Settings.Values[journal.Guard] != "true" {
+		return nil
+	}
+	w, policy := s.Warehouse(), s.Settings.From[journal.Guard]
+	t, err := w.Guarded(s.Dir)
+	if t == nil {
+		return &Coverage{Folder: w.Name(path.Dir(path.Dir(policy))), Problem: s.Name + ": " + cmp.Or(err, errors.New("the guard has just been turned off")).Error()}
+	}
+	c := &Coverage{Folder: w.Name(t.Guard.Folder)}
+	state, err := t.Guard.State()
+	if t.GuardRecord != nil {
+		c.CoveredAt, c.Problem = t.Covered, t.Problem
+		c.keeps(t, t.LostBytes())
+	}
+	if state != nil && state.Problem != "" {
+		err = errors.New(state.Problem)
+	}
+	if err = cmp.Or(t.Flaw, err); err != nil {
+		c.Problem = s.Name + ": the guard: " + err.Error()
+	}
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+	case c.CoveredAt.IsZero():
+		c.BehindSince = firstChange(s, time.Time{})
+		if info, err := w.Store.Stat(policy); err == nil && info.ModTime().After(c.BehindSince) {
+			c.BehindSince = info.ModTime().UTC()
+		}
+	case s.StatusInfo != nil && !s.StatusInfo.ModTime().Equal(t.Status):
+		c.BehindSince = firstChange(s, t.Covered)
+	}
+	return c
+}
+
+func (c *Coverage) keeps(t *kept.Table, bytes int64) {
+	c.Kept += bytes
+	if !t.Vanished.IsZero() && t.Snapshot != "" {
+		c.PinsSince = earlier(c.PinsSince, t.Vanished)
+	}
+	if i := slices.IndexFunc(t.Losses, func(loss journal.Loss) bool { return loss.Snapshot != "" }); i >= 0 {
+		c.PinsSince = earlier(c.PinsSince, t.Losses[i].At)
+	}
+}
+
+// firstChange is the time of the oldest commit since a time, as far as the entries show it.
+func firstChange(s *gather.Survey, since time.Time) (first time.Time) {
+	if s.StatusInfo == nil {
+		return first
+	}
+	first = s.StatusInfo.ModTime().UTC()
+	for _, e := range s.Entries {
+		for _, ms := range []int64{e.End, e.ChangedAt, e.RetiredAt} {
+			if at := time.UnixMilli(ms).UTC(); ms != 0 && at.After(since) {
+				first = earlier(first, at)
+			}
+		}
+	}
+	return first
+}
+
+func vanishedCoverage(w *gather.Warehouse, v *gather.Vanished) *Coverage {
+	c := &Coverage{Folder: w.Name(v.Tables[0].Guard.Folder), Vanished: true, CoveredAt: v.Tables[0].Covered}
+	for _, t := range v.Tables {
+		c.keeps(t, t.Bytes)
+	}
+	return c
+}
