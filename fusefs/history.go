@@ -152,7 +152,7 @@ func (f *fileSystem) pastChild(p *historyPicture, tree *snapshot.VersionTree, re
 		c.detail = &detail{version: tree.Version, rel: rel}
 	default:
 		c = like(n.Name, inside, n.Info)
-		c.kind, c.detail = past, &detail{version: tree.Version, rel: rel, real: n.Path}
+		c.kind, c.detail = past, &detail{version: tree.Version, rel: rel, real: n.Path, top: n.Top}
 	}
 	c.ttl = f.brief
 	return c
@@ -182,7 +182,7 @@ func (f *fileSystem) childrenInVersion(parent *node, name string, caller *fuse.C
 			rel = child(dir, n.Name)
 		}
 		if real := path.Dir(n.Path); n.Path != "" && !reachable[real] {
-			if reachable[real] = f.mayReach(caller, parent.in.dir, n.Path); !reachable[real] {
+			if reachable[real] = f.mayReach(caller, n.Top, n.Path); !reachable[real] {
 				return nil, syscall.EACCES
 			}
 		}

@@ -37,6 +37,27 @@ func (r *Reaper) Repair(ctx context.Context, req Request, dir string) (steps []S
 	return steps, nil
 }
 
+// restoreWithLost first puts back what a version needs of the guard. To restore the current version is to repair it.
+func (r *Reaper) restoreWithLost(ctx context.Context, req Request, dir string, what Restoring) ([]Step, error) {
+	needed := map[string]bool{}
+	needs := func(table, file string) bool { return table == dir && (needed[file] || isVital(file)) }
+	steps, err := r.withLost(ctx, req, dir, needs, func(r *Reaper, req Request) ([]Step, error) {
+		return r.restore(ctx, req, dir, what, func(restoration *snapshot.Restoration) {
+			for _, file := range restoration.Needs {
+				needed[file.File.Path] = true
+			}
+		})
+	})
+	if err != nil || len(needed) > 0 || r.planner(dir) == nil {
+		return steps, err
+	}
+	repaired, err := r.Repair(ctx, req, dir)
+	if req.DryRun {
+		steps = nil // The repair's plan has them too.
+	}
+	return append(steps, repaired...), err
+}
+
 func (r *Reaper) neededNow(dir string) (func(file string) bool, error) {
 	whole, err := r.w.WithLost(dir).Fresh(dir)
 	if err == nil {

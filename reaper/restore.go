@@ -23,6 +23,11 @@ type Restoring struct {
 
 // Restore makes a table what it was at an earlier version, in one write of tablestatus or not at all.
 func (r *Reaper) Restore(ctx context.Context, req Request, dir string, what Restoring) ([]Step, error) {
+	return r.restoreWithLost(ctx, req, dir, what)
+}
+
+// restore shows planned each restoration that it plans.
+func (r *Reaper) restore(ctx context.Context, req Request, dir string, what Restoring, planned func(*snapshot.Restoration)) ([]Step, error) {
 	return r.commitRows(ctx, req, dir, commit.Change{Locks: commit.RowLocks, Survey: r.surveyToRestore, Plan: func(s *snapshot.Survey) ([]*commit.Plan, error) {
 		v, err := s.Versions()
 		if err != nil {
@@ -35,6 +40,7 @@ func (r *Reaper) Restore(ctx context.Context, req Request, dir string, what Rest
 		if err != nil || restoration == nil {
 			return nil, err
 		}
+		planned(restoration)
 		plans, err := planIndexes(s, func(index *snapshot.Survey) (*commit.Plan, error) { return planIndexRestore(index, restoration) })
 		if err != nil {
 			return nil, err

@@ -193,7 +193,7 @@ func restore(o *opened) error {
 		return err
 	}
 	what.KeepLoads = o.Bool("keep-loads")
-	return o.report(o.reaper.Restore(o.Context.Context, o.req, dir, what))
+	return o.withGuardCurrent(func() error { return o.report(o.reaper.Restore(o.Context.Context, o.req, dir, what)) })
 }
 
 // parseVersion takes what is neither a time nor a duration for a name, or for a version's path in a mount.

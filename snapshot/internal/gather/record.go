@@ -77,27 +77,35 @@ func (v *Versions) gone() ([]bool, error) {
 	if err != nil {
 		return nil, err
 	}
+	guarded, err := v.Survey.guardedMetadata()
+	if err != nil {
+		return nil, err
+	}
 	gone := make([]bool, len(v.Versions))
-	for i, standing := range v.Measure(presence{fd}) {
+	for i, standing := range v.Measure(presence{fd, guarded}) {
 		gone[i] = standing.Lack != nil
 	}
 	return gone, nil
 }
 
 // presence is a versions.Meter that reads no file.
-type presence struct{ *finder }
+type presence struct {
+	*finder
+	// guarded has the names of the files that the guard has.
+	guarded map[string]bool
+}
 
 func (p presence) Segment(e *carbon.Entry, _ []carbon.Deletion) versions.Standing {
 	_, hasFile := p.segments.byName(e.SegmentFile)
 	key := journal.KeyOf(e)
-	if stored := p.meta.Entry(key); hasFile || p.Trash.Item(key) != nil || stored != nil && stored.Status.Live() && stored.SegmentFile == e.SegmentFile {
+	if stored := p.meta.Entry(key); hasFile || p.guarded[e.SegmentFile] || p.Trash.Item(key) != nil || stored != nil && stored.Status.Live() && stored.SegmentFile == e.SegmentFile {
 		return versions.Standing{}
 	}
 	return versions.Standing{Lack: rules.ErrMissing}
 }
 
 func (p presence) Updates(name string) (map[string][]carbon.Deletion, versions.Standing) {
-	if p.metadata.has(name) {
+	if p.metadata.has(name) || p.guarded[name] {
 		return nil, versions.Standing{}
 	}
 	return nil, versions.Standing{Lack: rules.ErrMissing}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
+	"strings"
 	"time"
 
 	"carbonfs/snapshot/carbon"
@@ -50,9 +51,14 @@ func Version(v *gather.Versions, index int) (*VersionTree, error) {
 	t := &VersionTree{Version: version.Name(), Table: path.Base(s.Dir), At: version.Time(), Folders: map[string]map[string]Node{}}
 	for _, needed := range needs {
 		// Paths in metadata are not ours to serve if they lead outside.
-		if !path.IsAbs(needed.Name) {
-			t.add(needed.Name, Node{Path: s.Path(needed.File.Path), Info: needed.File.Info})
+		if path.IsAbs(needed.Name) {
+			continue
 		}
+		stored, err := s.Locate(needed.File.Path)
+		if err != nil {
+			return nil, err
+		}
+		t.add(needed.Name, Node{Path: stored, Top: strings.TrimSuffix(stored, "/"+needed.File.Path), Info: needed.File.Info})
 	}
 	t.add(carbon.LockDir, Node{})
 	schema, info, err := schemaOf(s, t.Version)

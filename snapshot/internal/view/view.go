@@ -30,6 +30,8 @@ type Node struct {
 	Name string
 	// Path is where it really is.
 	Path string
+	// Top is set in a version. It is the table, or the guard's copy of it, that has the file.
+	Top  string
 	Info fs.FileInfo
 	// Text, if not nil, is shown in place of the file's content.
 	Text []byte

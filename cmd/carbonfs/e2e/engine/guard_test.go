@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"encoding/json"
 	"io/fs"
 	"maps"
 	"os"
@@ -157,6 +158,43 @@ func TestGuardRecallsWhatAnOverwriteAndAForcedCleanTook(t *testing.T) {
 	})
 }
 
+func TestGuardUndoesDropPartition(t *testing.T) {
+	onBothStores(t, func(t *testing.T, w *warehouse) {
+		table := w.create("t", partitioned)
+		table.insert(2)
+		w.run(0, "reap")
+		all := maps.Clone(table.rows)
+		var versions []struct{ Version string }
+		rig.Must(t, json.Unmarshal([]byte(table.carbonfs("history", "--json")), &versions))
+		before := versions[len(versions)-1].Version
+		dropPartition := func() {
+			w.sql("ALTER TABLE %s DROP PARTITION (country='IN')", table)
+			maps.DeleteFunc(table.rows, func(_ int, row row) bool { return row.Country == "IN" })
+			table.check("after DROP PARTITION")
+		}
+
+		dropPartition()
+		w.follow(table.carbonfs("restore", before))
+		table.rows = maps.Clone(all)
+		table.expect("after DROP PARTITION was undone", "0", "1")
+
+		dropPartition()
+		table.compact("major")
+		table.cleanFiles()
+		table.expectFiles("after a compaction and CLEAN FILES", "0.1")
+		w.run(0, "reap")
+		rig.Output(t, "sh", "-c", `cat "$0"/country=IN/*.carbondata >/dev/null`, table.mount("--no-reap")+"/"+table.path()+"/.history/"+before+"/t")
+		w.follow(table.carbonfs("restore", before))
+		table.rows = maps.Clone(all)
+		table.expect("after DROP PARTITION was undone past a compaction and CLEAN FILES", "0", "1")
+
+		table.deleteRows(105, 105)
+		table.compact("major")
+		table.cleanFiles()
+		table.expect("after a further DELETE, compaction and CLEAN FILES", "0.1")
+	})
+}
+
 // openLooKeng's DELETE, after an UPDATE was killed, removes the .segment files of all other segments.
 func TestGuardRepairsATableThatLostItsSegmentFiles(t *testing.T) {
 	onBothStores(t, func(t *testing.T, w *warehouse) {
@@ -170,7 +208,7 @@ func TestGuardRepairsATableThatLostItsSegmentFiles(t *testing.T) {
 			rig.Output(t, "sh", "-c", "rm "+lost)
 		}
 		table.fails("check")
-		table.carbonfs("recall")
+		table.carbonfs("restore", "0s")
 		table.expect("after the repair", "0", "1")
 		table.carbonfs("check")
 	})

@@ -78,7 +78,7 @@ func TestGuardShowsADroppedTableInTheMountAndMvBringsItBack(t *testing.T) {
 	before, audit := s.files(filepath.Join(s.store, "sales")), filepath.Join(s.dir, "audit")
 	s.mount("--audit-log", audit)
 	s.remove("sales/t*")
-	s.eventually("the table is in the trash", func() bool { return strings.Contains(s.sh("sales", "ls .trash"), "t@expires-") })
+	s.eventually("the table is in the trash", func() bool { return strings.Contains(s.sh("sales", "ls .trash 2>&1 || true"), "t@expires-") })
 	s.contains(s.sh("sales", "cat .trash/.countdown"), "table vanished", "brings back the table")
 	s.contains(s.sh("sales", "ls .trash/t@*/Fact/Part0"), "Segment_0.1")
 	s.contains(s.log(), "level=WARN", "the table is gone")
@@ -95,7 +95,9 @@ func TestGuardKeepsCleanedSegmentsInTheTrash(t *testing.T) {
 	s.contains(s.run(0, "reap"), "vanish", "kept by the guard")
 	s.equal("the trash", s.trashed("sales/st2"), "0 1 2 3")
 	s.equal("that the guard keeps bytes", s.guardStatus()[0].Guard.Kept > 0, true)
-	s.unchangedBy(func() { s.contains(s.run(0, "recall", "sales/st2", "0", "--dry-run"), "put-back", "brings back 0 1 2 3") })
+	s.unchangedBy(func() {
+		s.contains(s.run(0, "recall", "sales/st2", "0", "--dry-run"), "put-back", "brings back 0 1 2 3")
+	})
 
 	s.mount("--no-reap")
 	s.contains(s.sh("sales/st2", "cat .trash/.countdown"), "only the guard has it")
