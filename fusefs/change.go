@@ -105,7 +105,7 @@ func (f *fileSystem) carryOut(m move) ([]reaper.Step, error) {
 
 // request fails unless the caller may change the table.
 func (f *fileSystem) request(caller *fuse.Caller, dir string) (reaper.Request, error) {
-	req := reaper.Request{By: callerName(caller), Wait: lockWait}
+	req := reaper.Request{By: callerName(caller), Wait: lockWait, NoCount: true}
 	if !f.mustCheck(caller) {
 		return req, nil
 	}

@@ -181,8 +181,8 @@ func (f *fileSystem) childrenInVersion(parent *node, name string, caller *fuse.C
 		if dir != "" {
 			rel = child(dir, n.Name)
 		}
-		if real := path.Dir(n.Path); n.Path != "" && !reachable[real] {
-			if reachable[real] = f.mayReach(caller, n.Top, n.Path); !reachable[real] {
+		if home := path.Dir(n.Path); n.Path != "" && !reachable[home] {
+			if reachable[home] = f.mayReach(caller, n.Top, n.Path); !reachable[home] {
 				return nil, syscall.EACCES
 			}
 		}

@@ -28,9 +28,12 @@ func (r *Reaper) changeRows(ctx context.Context, req Request, dir string, locks 
 		if err != nil || p.Empty() {
 			return nil, err
 		}
-		outlook := s.Outlook(change)
+		outlook := s.Outlook(change, !req.NoCount)
 		if change.RevivesRows(outlook.RowsBefore, outlook.RowsAfter) {
 			p.Replace(s.Entries[0], s.TraceRecall(p.Edited(s.Entries[0]), change))
+		}
+		if req.NoCount {
+			outlook.RowsBefore, outlook.RowsAfter = nil, nil
 		}
 		r.tell(p, outlook)
 		r.tryToRecord(ctx, req, s, beforeChange)

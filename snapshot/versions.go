@@ -118,8 +118,11 @@ func (v *Versions) RecordChange(all, tidy bool) (gather.RecordChange, error) {
 // RecordIsCurrent reports whether the record is still as it was read.
 func (v *Versions) RecordIsCurrent() bool { return v.facts.RecordIsCurrent() }
 
-// Outlook says what a recall or a deletion of segments does to the table.
-func (s *Survey) Outlook(change *Change) Outlook { return s.facts.Outlook(change) }
+// Outlook says what a recall or a deletion of segments does to the table. Unless
+// wholeTable is set, the counts may leave out segments that stay live.
+func (s *Survey) Outlook(change *Change, wholeTable bool) Outlook {
+	return s.facts.Outlook(change, wholeTable)
+}
 
 // ReplacementWarnings says why a recall that replaces live segments may not undo an overwrite.
 func (s *Survey) ReplacementWarnings(change *Change) []string {

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -50,7 +51,7 @@ func history(o *opened) error {
 	}
 	rows := [][]string{{"VERSION", "WHAT", "ROWS", "CHANGE", "LEFT"}}
 	var before *int64
-	if versions[0].Action == "load" && versions[0].Added[0] == "0" {
+	if versions[0].Action == "load" && slices.Equal(versions[0].Added, []string{"0"}) {
 		before = new(int64)
 	}
 	for _, version := range versions {

@@ -60,7 +60,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 	perTable("trashed_bytes", "Bytes in the trash, the held and the overdue included.", func(u *snapshot.Usage) int64 { return u.Trashed })
 	perTable("held_bytes", "Bytes under a hold.", func(u *snapshot.Usage) int64 { return u.Held })
 	perTable("overdue_bytes", "Bytes that are due and not yet deleted.", func(u *snapshot.Usage) int64 { return u.Overdue })
-	perTable("leaked_bytes", "Bytes of the engines' garbage that will be deleted.", func(u *snapshot.Usage) int64 { return u.Leaked })
+	perTable("leaked_bytes", "Bytes outside the trash that will be deleted: the engines' leaks, and files that only earlier versions need.", func(u *snapshot.Usage) int64 { return u.Leaked })
 	collectGuard(out, status.Usages)
 	var overdue, lastGood, reaping float64
 	if !total.OverdueSince.IsZero() {

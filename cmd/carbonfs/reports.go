@@ -20,7 +20,7 @@ func trashCommand() *cli.Command {
 	return &cli.Command{
 		Name: "trash", ArgsUsage: "STORE [TABLE…]", Usage: "Show the countdown of each retired segment and deleted table",
 		Description: `For each entry it gives the time left, its size, why it is there, and what a recall would do
-or why it would be refused. The engines' leaks follow, on lines that start with #.`,
+or why it would be refused. Files that only earlier versions need, and the engines' leaks, follow on lines that start with #.`,
 		Flags:  storeFlags(jsonFlag()),
 		Action: withStore(1, -1, trash),
 	}
@@ -93,7 +93,7 @@ func (o *opened) namedDeleted(shown []string) (named snapshot.Countdown) {
 func checkCommand() *cli.Command {
 	return &cli.Command{
 		Name: "check", ArgsUsage: "STORE [TABLE…]", Usage: "Report missing files, loads counted twice, leaks and unfinished changes",
-		Description: "It writes nothing. It exits 1 if it finds damage, and 0 if it finds only garbage or work for the reaper.",
+		Description: "It writes nothing. It exits 1 if it finds damage, and 0 if it finds only history, leaks or work for the reaper.",
 		Flags:       storeFlags(jsonFlag()),
 		Action:      withStore(1, -1, check),
 	}

@@ -21,7 +21,7 @@ func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name: "status", ArgsUsage: "STORE [TABLE…]", Usage: "Show the live, trashed, held, overdue and leaked bytes of each table",
 		Description: `Tables come in the order of what can be freed. Trashed bytes include the held and the overdue
-ones. Leaked bytes are garbage that the engines have left, which the reaper deletes too.
+ones. Leaked bytes are other files with a countdown: the engines' leaks, and those that only earlier versions need.
 The last lines say whether a reaper is running, and where.`,
 		Flags: storeFlags(jsonFlag(),
 			onceFlag("check", "exit 1 also if someone should be paged: rows are at risk, anything is overdue for too long, a shield or hold is not in force and no reaper runs, the guard is behind or failing, or there is no table"),

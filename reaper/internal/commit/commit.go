@@ -24,6 +24,8 @@ type Request struct {
 	// Wait is how long a busy lock is retried.
 	Wait   time.Duration
 	DryRun bool
+	// NoCount leaves the table's rows out of the steps, since counting them reads every live segment's indexes.
+	NoCount bool
 	// AcceptLoss lets a purge delete what may be the only copy of some rows.
 	AcceptLoss bool
 }

@@ -18,8 +18,9 @@ type Outlook struct {
 	NewPartitions []string
 }
 
-// Outlook says what a recall or a deletion of segments does to the table.
-func (s *Survey) Outlook(change *rules.Change) Outlook {
+// Outlook says what a recall or a deletion of segments does to the table. Unless
+// wholeTable is set, the counts may leave out segments that stay live.
+func (s *Survey) Outlook(change *rules.Change, wholeTable bool) Outlook {
 	leaving := map[journal.Key]bool{}
 	for _, e := range slices.Concat(change.Merge, change.Delete) {
 		leaving[journal.KeyOf(e)] = true
@@ -28,6 +29,9 @@ func (s *Survey) Outlook(change *rules.Change) Outlook {
 		leaving[journal.KeyOf(undone.Merged)] = true
 	}
 	entries := s.LiveEntries()
+	if !wholeTable && !slices.ContainsFunc(s.Describe(entriesOf(change.Revive)), func(d Described) bool { return len(d.Partitions) > 0 }) {
+		entries = slices.DeleteFunc(entries, func(e *carbon.Entry) bool { return !leaving[journal.KeyOf(e)] })
+	}
 	live := len(entries)
 	for _, it := range change.Revive {
 		entries = append(entries, it.Entry)

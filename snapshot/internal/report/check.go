@@ -15,7 +15,7 @@ import (
 type Finding struct {
 	Table string `json:"table"`
 	// Kind is damaged, missing-files, counted-twice, duplicate-id, only-copy or gone,
-	// which are damage; or unfinished, leak, orphan, unrecorded, symlink, dropped-partition, stale-time or read-only.
+	// which are damage; or unfinished, history, leak, orphan, unrecorded, symlink, dropped-partition, stale-time or read-only.
 	Kind    string `json:"kind"`
 	Damage  bool   `json:"damage"`
 	Segment string `json:"segment,omitempty"`
@@ -77,7 +77,11 @@ func checkLeftovers(s *gather.Survey) []Finding {
 	}
 	for _, it := range left.Leaks {
 		size, _ := s.Size(it) // Its files are known already.
-		findings = append(findings, Finding{Kind: "leak", Detail: it.Name + ": " + it.Reason, Bytes: size, Remedy: finishByReaping + ", which deletes it after its countdown"})
+		f := Finding{Kind: "leak", Detail: it.Name + ": " + it.Reason, Bytes: size, Remedy: finishByReaping + ", which deletes it after its countdown"}
+		if it.IsHistory() {
+			f.Kind, f.Remedy = "history", "nothing is wrong: another version needs it, and `carbonfs history` says for how long"
+		}
+		findings = append(findings, f)
 	}
 	for _, it := range left.Orphans {
 		size, _ := s.Size(it)

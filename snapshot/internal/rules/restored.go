@@ -19,6 +19,13 @@ func (m *Metadata) NewUndone(note journal.Note) *Item {
 	return it
 }
 
+// IsHistory tells the leaks that earlier versions need from those that are of no use.
+func (it *Item) IsHistory() bool {
+	base := path.Base(it.Name)
+	kind := carbon.ParseName(base).Kind
+	return it.Kind == Leak && (it.Park != nil || kind == carbon.SegmentFile || kind == carbon.Delta || carbon.UpdateFileStamp(base) != 0)
+}
+
 // Record lists files for the journal.
 func Record(files *Files) (journal.Files, error) { return record(files, nil) }
 

@@ -128,7 +128,7 @@ func (w *traveller) checkCopy() (inferred, certain int) {
 	root := w.t.TempDir()
 	rig.Output(w.t, "sh", "-c", `tar -C "$0" -cf - --exclude .carbonfs --warning=no-file-changed sales | tar -C "$1" -xf -`, w.root, root)
 	var versions []version
-	rig.Must(w.t, json.Unmarshal([]byte(rig.Output(w.t, storetest.Binary(w.t), "history", root, w.path(), "--json")), &versions))
+	rig.Must(w.t, json.Unmarshal(rig.Output(w.t, storetest.Binary(w.t), "history", root, w.path(), "--json"), &versions))
 	w.checkVersions(versions, mount(w.t, root, "--read-only"))
 	for _, v := range versions {
 		if v.Certain {

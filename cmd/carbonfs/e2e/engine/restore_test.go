@@ -333,3 +333,37 @@ func TestEngineReadsATableWhoseLostTablestatusWasRestored(t *testing.T) {
 		table.carbonfs("check")
 	}, plain, partitioned)
 }
+
+func TestEngineKeepsARestoreOutWhileItWorksAndIsCaughtWhereItCannotBeSeen(t *testing.T) {
+	table := newWarehouse(t).create("t", plain)
+	table.insert(2)
+	loaded := table.now()
+	isRefused := func(why string) {
+		t.Helper()
+		before := table.describe()
+		_, output, _ := rig.Run(t, "sh", "-c", `cd "$0" && LC_ALL=C mv ".history/$1" .`, filepath.Join(table.mount("--no-reap"), table.path()), loaded.version)
+		rig.Contains(t, output, "Device or resource busy")
+		rig.Equal(t, "tablestatus while "+why, table.describe(), before)
+	}
+	// The sources stay live, but the merged segment would lack the row that the restore brings back.
+	table.deleteRows(101, 101)
+	table.pause(beforeCommit, "ALTER TABLE "+table.String()+" COMPACT 'major'")
+	table.loseTableLocks()
+	isRefused("a compaction runs")
+	table.resume()
+
+	statement, commit := table.merging("merged", 102)
+	table.pause(beforeCommit, statement)
+	isRefused("a MERGE runs")
+	table.resume()
+	commit()
+	table.check("after the MERGE")
+
+	// While it joins, a MERGE has written nothing that tells of it.
+	statement, _ = table.merging("late", 103)
+	table.pause(beforeDeltas, statement[:strings.Index(statement, "THEN")]+"THEN DELETE")
+	table.carbonfs("restore", loaded.version)
+	table.rows = maps.Clone(loaded.rows)
+	_, _ = table.engine.Query("@resume") // It may fail, for want of the files that it has read.
+	table.check("after a MERGE that a restore overtook")
+}

@@ -521,3 +521,15 @@ func TestOnlyWhatARestoreHasLeftKeepsTheFirstReleaseOut(t *testing.T) {
 	s.run(0, "reap", atOnce...)
 	s.equal("once that is reaped", header(), `{"carbonfs-journal":1}`)
 }
+
+func TestAVersionGivesNobodyMoreThanTheTableDoes(t *testing.T) {
+	t.Parallel()
+	s := accessMount(t, "01-minor", "chmod o= sales/st2/Fact/Part0/Segment_1")
+	first, second := "st2/.history/"+s.history("sales/st2")[0].Version, "st2/.history/"+s.history("sales/st2")[1].Version
+	s.may(accessStranger, "cat "+first+"/st2/Fact/Part0/Segment_0/* >/dev/null; flock "+first+"/st2/LockFiles/meta.lock true")
+	s.may(accessMember, "cat "+second+"/st2/Fact/Part0/Segment_1/* >/dev/null")
+	name := filepath.Base(s.may(accessMember, "ls "+second+"/st2/Fact/Part0/Segment_1/*.carbonindexmerge | tr -d '\\n'"))
+	s.mayNot(accessStranger, "cat "+second+"/st2/Fact/Part0/Segment_1/"+name, "mv "+first+" st2/")
+	s.may(accessMember, "mv "+second+" st2/")
+	s.equal("the live segments", s.live("sales/st2"), "0 1")
+}

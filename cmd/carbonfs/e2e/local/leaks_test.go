@@ -26,7 +26,7 @@ func (s *site) ageSightings(table string, age time.Duration) {
 func TestLeaksHaveACountdownToo(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "07-update-after-compaction", 3*time.Hour)
-	s.contains(s.run(0, "check"), "leak", "superseded tableupdatestatus", "superseded delete delta")
+	s.contains(s.run(0, "check"), "sales/t: history: ", "superseded tableupdatestatus", "superseded delete delta", "another version needs it")
 	s.run(0, "reap")
 	s.equal("an old update file, right after the first sighting", s.exists("sales/t/Metadata/tableupdatestatus-1798171863616"), true)
 	s.mount("--read-only")
