@@ -22,7 +22,7 @@ var updateManual = flag.Bool("manual.update", false, "write the real output into
 
 // accident is the story behind one example of the recovery page.
 type accident struct {
-	// happen returns a mounted store in which it has just happened.
+	// happen returns a store in which it has just happened.
 	happen func(t *testing.T) *site
 	// rows is what a query gets from the table after the example. The table's path is relative to the site.
 	table string
@@ -43,6 +43,17 @@ var accidents = map[string]accident{
 	}, "store/sales/orders", 9},
 	"A compaction must be undone": {mountedDemo, "store/sales/st2", 15},
 	"A table is in the trash":     {mountedPast("history-partition-nightly"), "store/sales/orders", 16},
+	"A table or a database was dropped": {func(t *testing.T) *site {
+		s := guardedPast(t, "history-indexed-late")
+		s.remove("sales/orders*")
+		s.run(0, "reap")
+		return s
+	}, "store/sales/orders", 23},
+	"Files were deleted": {func(t *testing.T) *site {
+		s := guardedPast(t, "history-indexed-late")
+		s.remove("sales/orders/Fact/Part0/Segment_1")
+		return s
+	}, "store/sales/orders", 23},
 	"`tablestatus` is lost": {func(t *testing.T) *site {
 		s := newPast(t, "history-indexed-late")
 		s.run(0, "reap")
@@ -59,6 +70,13 @@ func mountedPast(name string) func(*testing.T) *site {
 		s.mount()
 		return s
 	}
+}
+
+func guardedPast(t *testing.T, name string) *site {
+	s := newPast(t, name)
+	s.run(0, "policy", "guard=true")
+	s.run(0, "reap")
+	return s
 }
 
 func mountedDemo(t *testing.T) *site {
