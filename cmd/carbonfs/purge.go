@@ -29,10 +29,11 @@ the only copy of some rows goes only if you name it, and the plan then says what
 			&cli.BoolFlag{Name: "yes", Aliases: []string{"y"}, Usage: "do not ask", DisableDefaultText: true},
 		), paceFlags()...),
 		Action: func(c *cli.Context) error {
+			guarded := func(o *opened) error { return o.withGuardCurrent(func() error { return purge(o) }) }
 			if c.Bool("all") || c.NArg() < 2 {
-				return withStore(1, -1, func(o *opened) error { return o.withGuardCurrent(func() error { return purge(o) }) })(c)
+				return withStore(1, -1, guarded)(c)
 			}
-			return withTable(2, -1, purge)(c)
+			return withTable(2, -1, guarded)(c)
 		},
 	}
 }

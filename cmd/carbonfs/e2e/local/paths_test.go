@@ -53,6 +53,11 @@ func TestTableMayBeLeftOutWhereStoreIsATable(t *testing.T) {
 	s.contains(s.typed(0, "sales/t", "carbonfs log ."), "recall", "delete")
 	s.contains(s.typed(0, "../store/sales/t", "carbonfs log ."), "recall", "delete")
 
+	for _, command := range []string{"history", "segments"} {
+		s.equal(command, strings.Count(s.typed(0, "sales/t/.history", "carbonfs "+command+" ."), "\n"), strings.Count(s.run(0, command, "sales/t"), "\n"))
+	}
+	s.contains(s.typed(0, "../store/sales/t", "carbonfs purge . 3 --dry-run"), "Dry run")
+
 	// A path that names one entry never means the whole table.
 	s.typed(0, "sales/t", "carbonfs hold .trash/Segment_3@*")
 	for _, row := range s.trash() {
