@@ -2,7 +2,6 @@ package gather
 
 import (
 	"maps"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -193,64 +192,6 @@ func (sc *scanning) deltas(e *carbon.Entry, rows []carbon.Deletion) error {
 		}
 	}
 	return nil
-}
-
-// failedAttempts finds what a compaction left that failed and was run again: files with
-// the merged segment's id and an earlier time, which its .segment file does not lead to.
-func (sc *scanning) failedAttempts() error {
-	merged := slices.DeleteFunc(slices.Clone(sc.Entries), func(e *carbon.Entry) bool {
-		return !e.Status.Live() || !carbon.IsID(e.ID) || !carbon.IsMergedID(e.ID) || e.SegmentFile == "" || sc.w.parsed.Contains(sc.entryKey("tidy", e))
-	})
-	for i, fact := range readAll(merged, sc.failedAttempt) {
-		files, err := fact.Get()
-		if err != nil && !rules.IsDamage(err) {
-			return err
-		}
-		if err == nil {
-			sc.leak(carbon.SegmentName(merged[i].ID), "files of a compaction that failed and was run again", files, 0, 0)
-		}
-	}
-	return nil
-}
-
-func (sc *scanning) failedAttempt(e *carbon.Entry) (*Files, error) {
-	segments, err := sc.listing(carbon.SegmentsDir)
-	if err != nil {
-		return nil, err
-	}
-	places, err := sc.places(e, segments)
-	files := &Files{}
-	for _, p := range places {
-		if path.IsAbs(p.dir) || p.Dropped {
-			continue
-		}
-		in, err := sc.listing(p.dir)
-		if err != nil {
-			return nil, err
-		}
-		for _, file := range in.byID(e.ID) {
-			if file.Name.Stamp == 0 || file.Name.Stamp >= e.Start || file.Info.IsDir() {
-				continue
-			}
-			if o, err := sc.OwnersOf(p.dir); err != nil {
-				return nil, err
-			} else if !o.Live[rules.OwnerKey(file.Name)] {
-				files.List = append(files.List, file)
-			}
-		}
-	}
-	if err != nil || len(files.List) == 0 {
-		if err == nil && places != nil {
-			sc.w.parsed.Add(sc.entryKey("tidy", e), true)
-		}
-		return files, err
-	}
-	// They are the only copy if the second attempt has lost files.
-	c, err := sc.Contents(rules.Segment{Entry: e})
-	if err != nil {
-		return nil, err
-	}
-	return files, c.Flaw
 }
 
 func (sc *scanning) segmentLocks() error {

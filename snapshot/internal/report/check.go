@@ -6,6 +6,7 @@ import (
 	"path"
 	"slices"
 
+	"carbonfs/snapshot/carbon"
 	"carbonfs/snapshot/internal/gather"
 	"carbonfs/snapshot/internal/rules"
 	"carbonfs/snapshot/journal"
@@ -90,6 +91,13 @@ func checkLeftovers(s *gather.Survey) []Finding {
 			Remedy: "unless a compaction is writing them, restore the entry or run `carbonfs reap --orphans`",
 		})
 	}
+	// A file that cannot be read is among the findings on live segments.
+	_ = s.OlderAttempts(func(e *carbon.Entry, files *rules.Files) {
+		findings = append(findings, Finding{
+			Kind: "leak", Segment: e.ID, Bytes: files.Bytes(), Remedy: "they are hidden in the mount, and go with their segment",
+			Detail: fmt.Sprintf("segment %s has %d %s, such as %s", e.ID, len(files.List), gather.AttemptReason, files.List[0].Path),
+		})
+	})
 	if len(left.Dropped.List) > 0 {
 		findings = append(findings, Finding{
 			Kind: "dropped-partition", Bytes: left.Dropped.Bytes(), Remedy: "run the engine's CLEAN FILES, or compact; they go with their segment",

@@ -55,7 +55,9 @@ func rewriteSegmentFile(s *gather.Survey, e *carbon.Entry, c *rules.Contents) st
 			return "the guard has its files, so put them back with `carbonfs recall STORE " + s.Name + "`"
 		}
 	}
-	if c.NoSegmentFile {
+	// In a copy of a store, the file may be there and lead to the original's folder.
+	leadsAway := len(c.Folders) == 1 && c.Folders[0].IndexLost && strings.HasSuffix(c.Folders[0].Dir, "/"+carbon.SegmentDir(e.ID))
+	if c.NoSegmentFile || leadsAway {
 		if text, ok := s.RebuiltSegmentFile(e); ok {
 			return "its data files are all there, so write " + gather.Join(carbon.SegmentsDir, e.SegmentFile) + " again, with this one line: " + text
 		}
