@@ -2,10 +2,16 @@ package reaper_test
 
 import (
 	"context"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"testing"
 	"time"
 
 	"carbonfs/reaper"
 	"carbonfs/snapshot"
+	"carbonfs/store/storetest"
 )
 
 func (w *crashWorld) versions() []snapshot.VersionRow {
@@ -69,4 +75,24 @@ var crashRestores = []crashChange{
 	}),
 	crashRestoreAfter("restore-reused-id", "plain", 3, crashReuseMergedID),
 	crashRestoreAfter("restore-reused-id", "secondary", 3, crashReuseMergedID),
+}
+
+// Engines take a missing tableupdatestatus for no deletions at all.
+func TestARestoreIsRefusedIfCleanFilesTakesItsUpdateFileJustBeforeTheLocks(t *testing.T) {
+	t.Parallel()
+	w := crashNewWorld(t, path.Join(storetest.Unpack(t, "01-minor"), "store"), crashLayouts[0], storetest.CorpusTime)
+	w.deleteTwo("a", "b", "c")
+	versions, rows := w.versions(), w.query()
+	old, err := filepath.Glob(path.Join(w.dir, "Metadata/tableupdatestatus-*"))
+	crashMust(t, err)
+	w.st.Inject(func(call storetest.Call) *storetest.Fault {
+		if strings.HasSuffix(call.Name, "/meta.lock") {
+			_ = os.Remove(old[0]) // It is gone at the next call.
+		}
+		return nil
+	})
+	if err := w.restore(versions[len(versions)-2].Version); err == nil || !strings.Contains(err.Error(), "is incomplete") {
+		t.Errorf("the restore gives %v", err)
+	}
+	w.wantRows("after the refusal", rows)
 }

@@ -69,7 +69,7 @@ func (r *Reaper) surveyToRestore(dir string) (*snapshot.Survey, error) {
 func planRestore(s *snapshot.Survey, r *snapshot.Restoration) *commit.Plan {
 	p := commit.NewPlan(s)
 	p.SetStatus(r.Status)
-	p.Timed = true
+	p.Timed, p.Requires = true, r.Unprotected
 	p.Step(ActionRestore, "", r.Summary())
 	for _, e := range r.Affected {
 		lockSegment(p, e)

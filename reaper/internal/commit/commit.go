@@ -126,6 +126,11 @@ func (c *Committer) isStale(p *Plan) bool {
 	if !p.Survey.IsCurrent() {
 		return true
 	}
+	for _, name := range p.Requires {
+		if _, err := c.Store.Stat(p.Table.Path(name)); err != nil {
+			return true
+		}
+	}
 	if p.history == nil {
 		return false
 	}

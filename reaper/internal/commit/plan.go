@@ -42,6 +42,8 @@ type Plan struct {
 	Stuck []error
 	// Locks are those that it needs besides the change's own.
 	Locks []string
+	// Requires are files that could go without a change to the metadata, and must still be there.
+	Requires []string
 	// Timed is set if the plan rests on our clock.
 	Timed bool
 	// Tidy asks for the journal to be put in order even if nothing else changes.

@@ -24,6 +24,8 @@ type Restoration struct {
 	Fetch map[journal.Key][]string
 	// Affected are the segments that are live now, and that leave or change.
 	Affected []*carbon.Entry
+	// Unprotected are files of the version that a forced CLEAN FILES deletes without changing tablestatus.
+	Unprotected []string
 	// Needs are all the files of the version. Those that were counting down stop.
 	Needs []Needed
 	// Twins has, for each secondary index, its segments that return with those of the table.
@@ -80,6 +82,7 @@ func (v *Versions) Restore(index int, keepLoads bool) (*Restoration, error) {
 	}
 	slices.SortFunc(r.Unrecorded, carbon.CompareIDs)
 	r.findAffected(fd, before, after)
+	r.findUnprotected(before, after)
 	if err := r.findMoves(fd, table, after); err != nil {
 		return nil, err
 	}
@@ -105,6 +108,24 @@ func (r *Restoration) findAffected(fd *finder, before, after *whole) {
 		r.changed[back.Entry.ID] = true
 	}
 	r.Affected = slices.DeleteFunc(fd.LiveEntries(), func(e *carbon.Entry) bool { return r.Has(e) && !r.changed[e.ID] })
+}
+
+// findUnprotected lets an old tableupdatestatus stand for its deltas, since the same statement deletes both.
+func (r *Restoration) findUnprotected(before, after *whole) {
+	inUse := make(map[string]bool, len(before.files))
+	for _, file := range before.files {
+		inUse[file.Name] = true
+	}
+	reverting := map[string]bool{}
+	for _, back := range r.Returning {
+		reverting[back.Entry.ID] = back.WasLive
+	}
+	for _, file := range after.files {
+		isIndex := file.File.Name.Kind == carbon.Index && reverting[file.File.Name.ID]
+		if (isIndex || path.Dir(file.Name) == carbon.MetadataDir) && !inUse[file.Name] && file.File.Path == file.Name {
+			r.Unprotected = append(r.Unprotected, file.Name)
+		}
+	}
 }
 
 // Summary says what the restore undoes and keeps.
