@@ -91,6 +91,32 @@ func (e *model) isDamaged(words ...string) {
 	rig.Contains(e.t, e.fails("reap", "--retention", "0s", "--allow-short-retention"), words...)
 }
 
+// While a MERGE joins, it holds no lock and has written no deletion. If its
+// files have gone by then it deletes nothing, and still adds the new rows.
+func TestEngineMergeThatCouldNotBeSeenIsCaughtAfterwards(t *testing.T) {
+	eachKind(t, func(t *testing.T, table *model) {
+		table.insert(2)
+		table.compact("major")
+		table.insert(1)
+		statement, commit := table.merging("merged", 101, 301)
+		table.pause(beforeDeltas, statement)
+		table.carbonfs("recall", "0")
+		recalled := time.Now().UTC().Format("2006-01-02T15-04-05.000Z")
+		table.resume()
+		rig.Equal(t, "the old and the new row", len(table.sql("SELECT * FROM %s WHERE id = 101", table)), 2)
+		table.isDamaged("MERGE", "0.1", "carbonfs restore")
+		table.refused("0.1")
+
+		table.carbonfs("restore", recalled)
+		table.expect("after the restore", "0", "1", "2")
+		table.sql("%s", statement)
+		commit()
+		table.carbonfs("check")
+		table.reap()
+		table.expect("after the second MERGE, and a reap", "0", "1", "2", "4")
+	}, plain, partitioned)
+}
+
 func TestEngineMergeThatOnlyDeletesIsCaughtAfterwards(t *testing.T) {
 	table := newWarehouse(t).create("t", plain)
 	table.insert(2)

@@ -30,7 +30,10 @@ func TestARecallTakesTheLocksOfTheSegmentsThatItRetires(t *testing.T) {
 			s.mount("--no-reap")
 			mv := "mv .trash/Segment_" + c.entry + "@* Fact/Part0/"
 			release := s.holdLock("sales/"+c.table, "Segment_"+c.lock+".lock")
-			s.unchangedBy(func() { s.refused("sales/t", mv, syscall.EBUSY) })
+			// The table's history may be brought up to date before any lock is tried.
+			before := s.files(s.store, "LockFiles", ".carbonfs")
+			s.refused("sales/t", mv, syscall.EBUSY)
+			s.equal("the store", s.files(s.store, "LockFiles", ".carbonfs"), before)
 			s.contains(s.log(), "Segment_"+c.lock+".lock")
 			release()
 			s.holdLock("sales/t", "Segment_99.lock") // A load does not stand in the way.

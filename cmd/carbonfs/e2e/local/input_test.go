@@ -177,7 +177,11 @@ func TestInputOfAMillionEntriesWorks(t *testing.T) {
 
 func TestInputOfEndlessLineageIsRefused(t *testing.T) {
 	t.Parallel()
-	for _, levels := range []int{2, 60_000} {
+	deepest := 60_000
+	if testing.Short() {
+		deepest = 10_500
+	}
+	for _, levels := range []int{2, deepest} {
 		s := newSite(t, "01-minor", time.Minute)
 		// Each is merged into the one before, and the first into the last. Each is
 		// also newer than the one before, so every deadline must pass down the whole chain.

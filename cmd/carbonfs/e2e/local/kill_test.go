@@ -45,6 +45,8 @@ func killRepeatedly(t *testing.T, story func(s killSite) (killed bool)) {
 	want := 8
 	if os.Getenv("CARBONFS_SOAK") != "" {
 		want = 200
+	} else if testing.Short() {
+		want = 3
 	}
 	seed, err := strconv.ParseUint(cmp.Or(os.Getenv("CARBONFS_SEED"), "1"), 10, 64)
 	if err != nil {
