@@ -46,7 +46,8 @@ type Config struct {
 	// NoDirectIO reads a remote store's large files through the page cache too.
 	NoDirectIO bool
 	// KernelOptions are for the kernel to enforce: noexec, nosymfollow and SELinux's labels.
-	KernelOptions []string
+	// They are one to a line, since a label may have commas and a Config must stay comparable.
+	KernelOptions string
 	// Poll bounds how stale the view is where the store cannot be watched. The default is a second.
 	Poll time.Duration
 
@@ -170,7 +171,8 @@ func (f *fileSystem) options() *fuse.MountOptions {
 		ExtraCapabilities: fuse.CAP_DIRECT_IO_ALLOW_MMAP,
 		Logger:            slog.NewLogLogger(f.cfg.Log.Handler(), slog.LevelDebug),
 	}
-	for _, option := range f.cfg.KernelOptions {
+	for line := range strings.Lines(f.cfg.KernelOptions) {
+		option := strings.TrimSuffix(line, "\n")
 		if option == "nosymfollow" && opts.DirectMountStrict {
 			opts.DirectMountFlags = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOSYMFOLLOW // The library knows no such option.
 		} else {

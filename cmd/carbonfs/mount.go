@@ -7,6 +7,7 @@ import (
 	"path"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -65,7 +66,7 @@ func mount(o *opened, point string, greet func(point string)) error {
 		return err
 	}
 	cfg := fusefs.Config{
-		Log: o.log, KernelOptions: options, AllowOther: o.Bool("allow-other"), ShowTrash: o.Bool("show-trash"),
+		Log: o.log, KernelOptions: strings.Join(options, "\n"), AllowOther: o.Bool("allow-other"), ShowTrash: o.Bool("show-trash"),
 		NoPassthrough: o.Bool("no-passthrough"), NoDirectIO: o.Bool("no-direct-io"), Poll: durationOf(o.Context, "poll"),
 	}
 	root := o.w.Store.Root()
