@@ -82,7 +82,17 @@ func (s *Survey) deletable(items []*Item, acceptLoss bool) []rules.Deletion {
 
 // Parkable returns the files to move when a segment is parked.
 func (s *Survey) Parkable(e *carbon.Entry) (journal.Files, error) {
-	return s.meta.Parkable(e, &rules.Facts{Files: map[journal.Key]rules.Fact[*Files]{journal.KeyOf(e): rules.Read(s.entryFiles(e))}})
+	return s.parkableExcept(e, func(File) bool { return false })
+}
+
+func (s *Survey) parkableExcept(e *carbon.Entry, stays func(File) bool) (journal.Files, error) {
+	all, err := s.entryFiles(e)
+	if err != nil {
+		return journal.Files{}, err
+	}
+	files := *all
+	files.List = slices.DeleteFunc(slices.Clone(all.List), stays)
+	return s.meta.Parkable(e, &rules.Facts{Files: map[journal.Key]rules.Fact[*Files]{journal.KeyOf(e): rules.Read(&files, nil)}})
 }
 
 func (s *Survey) tableFacts() *rules.Facts {

@@ -27,17 +27,12 @@ func (r *Restoration) findMoves(fd *finder, table versions.Table, after *whole) 
 		namesakes[e.ID] = append(namesakes[e.ID], e)
 	}
 	for _, e := range r.Parking {
-		files, err := fd.Parkable(e)
+		files, err := fd.parkableExcept(e, func(file File) bool {
+			return settled[file.Path] || isOfNamesake(file.Name.Stamp, e, namesakes[e.ID])
+		})
 		if err != nil {
 			return err
 		}
-		// After a lost tablestatus, two segments with one id share a folder.
-		files.Paths = slices.DeleteFunc(files.Paths, func(name string) bool {
-			stamp := carbon.ParseName(path.Base(name)).Stamp
-			return settled[name] || stamp != 0 && slices.ContainsFunc(namesakes[e.ID], func(o *carbon.Entry) bool {
-				return o.Start < e.Start && stamp < e.Start || o.Start > e.Start && stamp >= o.Start
-			})
-		})
 		for _, name := range files.Paths {
 			settled[name] = true
 		}
@@ -65,6 +60,13 @@ func (r *Restoration) findMoves(fd *finder, table versions.Table, after *whole) 
 	var err error
 	r.Later, err = rules.Record(later)
 	return err
+}
+
+// isOfNamesake tells apart the files of segments with one id, which share a folder after a lost tablestatus.
+func isOfNamesake(stamp int64, e *carbon.Entry, namesakes []*carbon.Entry) bool {
+	return stamp != 0 && slices.ContainsFunc(namesakes, func(o *carbon.Entry) bool {
+		return o.Start < e.Start && stamp < e.Start || o.Start > e.Start && stamp >= o.Start
+	})
 }
 
 // changedSegments returns the entries of the new tablestatus that may have files from undone statements.
