@@ -455,6 +455,26 @@ func TestALostTablestatusIsRestored(t *testing.T) {
 	s.contains(s.run(1, "history", orders), "tablestatus is missing")
 }
 
+// The loads after the loss have the ids, and the folders, of segments that were live or retired before it.
+func TestATableThatAnEngineStartedAgainIsRestored(t *testing.T) {
+	t.Parallel()
+	s := &site{T: t, dir: storetest.Unpack(t, "history-plain-whole")}
+	s.store = filepath.Join(s.dir, "store")
+	s.run(0, "reap", "--retention", "36500d")
+	versions := s.history(orders)
+	lost := versions[len(versions)-1]
+	later := filepath.Join(storetest.Unpack(t, "history-plain-overwrite"), "store", orders)
+	for _, part := range []string{"Fact", carbon.SegmentsDir, carbon.StatusFile} {
+		rig.Output(t, "cp", "-aT", filepath.Join(later, part), filepath.Join(s.store, orders, part))
+	}
+	s.restore(orders, lost.Version)
+	s.equal("the rows from before the loss", s.rowsInStore(orders), *lost.Rows)
+	s.contains(s.run(0, "check"), "No damage")
+	versions = s.history(orders)
+	s.restore(orders, versions[len(versions)-2].Version)
+	s.equal("the rows loaded after it", s.rowsInStore(orders), int64(8))
+}
+
 func TestPlansSayHowManyRowsThereAreAndWhatMayBeWrong(t *testing.T) {
 	t.Parallel()
 	s := newPast(t, "history-plain-overwrite")
