@@ -43,7 +43,7 @@ func (f *fileSystem) deletedEntry(d *snapshot.DeletedTable, name string) (found,
 	}
 	c := like(name, folder, info)
 	if d.Vanished != nil {
-		c.attr.Mode = syscall.S_IFDIR | uint32(d.Vanished.Mode(d.Folder, info))
+		c.attr.Mode = syscall.S_IFDIR | uint32(d.Vanished.Mode(info))
 	}
 	c.detail = &detail{real: d.Dir, home: d.Home}
 	c.setTime(d.Deadline)

@@ -88,7 +88,7 @@ func (r *Reaper) deletableFamily(dir string) ([]*snapshot.Survey, error) {
 	}
 	family := append([]*snapshot.Survey{s}, indexes...)
 	for _, s := range family {
-		if s.TableHold() != nil || slices.ContainsFunc(s.Items, func(it *snapshot.Item) bool { return it.Hold != nil }) {
+		if s.TableHold() != nil || slices.ContainsFunc(slices.Concat(s.Items, s.WithLost().Items), func(it *snapshot.Item) bool { return it.Hold != nil }) {
 			return nil, commit.Refuse(snapshot.ErrUnsafe, "%s: the table, or a segment in its trash, is held; release that first", s.Name)
 		}
 		if err := cmp.Or(s.CheckIdle(), r.w.CheckAlone(s.Dir)); err != nil {

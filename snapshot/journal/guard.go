@@ -50,6 +50,11 @@ type GuardRecord struct {
 	// Retention and Hold are for the table as a whole. Their sources vanish with it.
 	Retention time.Duration `json:"retention,omitempty"`
 	Hold      *Hold         `json:"hold,omitempty"`
+	// RetentionFrom is the policy file that set Retention, relative to the guarded folder.
+	RetentionFrom string `json:"retentionFrom,omitempty"`
+	// LostHold is the longest hold of a journal that was found gone at JournalMissed.
+	LostHold      *Hold     `json:"lostHold,omitempty"`
+	JournalMissed time.Time `json:"journalMissed,omitzero"`
 }
 
 // Access says who may enter a folder.
@@ -138,6 +143,9 @@ func (r GuardRecord) Clone() *GuardRecord {
 
 func (r *GuardRecord) eachPath(visit func(name *string)) {
 	visit(&r.Path)
+	if r.RetentionFrom != "" {
+		visit(&r.RetentionFrom)
+	}
 	for _, names := range [][]string{r.Reaped, r.Released} {
 		for i := range names {
 			visit(&names[i])
@@ -185,9 +193,11 @@ func ParseGuardRecord(data []byte) (*GuardRecord, error) {
 			errs = append(errs, fmt.Errorf("the path %q leads out of its folder", *name))
 		}
 	})
-	times, snapshots := []time.Time{r.Covered, r.Status, r.Own, r.Vanished}, []string{r.Snapshot}
-	if r.Hold != nil {
-		times = append(times, r.Hold.Until)
+	times, snapshots := []time.Time{r.Covered, r.Status, r.Own, r.Vanished, r.JournalMissed}, []string{r.Snapshot}
+	for _, hold := range []*Hold{r.Hold, r.LostHold} {
+		if hold != nil {
+			times = append(times, hold.Until)
+		}
 	}
 	for _, loss := range r.Losses {
 		times, snapshots = append(times, loss.At), append(snapshots, loss.Snapshot)

@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"carbonfs/reaper/internal/guard/owed"
 	"carbonfs/snapshot"
@@ -204,9 +205,20 @@ func (s *session) notePolicy(t *snapshot.Guarded) {
 		return // Half of it may be gone.
 	}
 	from := settings.From[journal.TableRetention]
-	if t.Retention = 0; strings.HasPrefix(from, s.guard.Folder) && from != path.Join(s.guard.Folder, journal.PolicyPath) {
-		t.Retention = settings.TableRetention
+	var retention time.Duration
+	rel, below := store.Within(s.guard.Folder, from)
+	if from != "" && below && rel != journal.PolicyPath {
+		retention = settings.TableRetention
+	} else {
+		rel = ""
 	}
+	// A drop may delete the policy before the table, so only a file that is still there can shorten it.
+	if retention < t.Retention && t.RetentionFrom != "" {
+		if _, err := s.st.Stat(path.Join(s.guard.Folder, t.RetentionFrom)); err != nil {
+			return
+		}
+	}
+	t.Retention, t.RetentionFrom = retention, rel
 }
 
 func (s *session) noteCoverage(t *snapshot.Guarded, u *update) {
@@ -242,6 +254,12 @@ func (s *session) noteLosses(t *snapshot.Guarded, u *update) (worthless []string
 	mayBeNeeded := len(reaped) > 0 && slices.ContainsFunc(s.family(t), func(t *snapshot.Guarded) bool { return t.HasLosses() })
 	parked, missed, ours := s.parked(t.Dir()), u.from, u.from
 	for _, file := range u.gone {
+		// A drop may delete the journal first, and a new one would take its place in the copy.
+		if file.Path == journal.Path {
+			now := s.w.Now().UTC()
+			t.LostHold = owed.LongestHold(append(notesIn(s.st, t.CopyOf(u.from)), lostHold(t, now)), now)
+			t.JournalMissed = now
+		}
 		switch {
 		case !owed.IsLoss(file, parked), reaped[file.Path] && !mayBeNeeded:
 			worthless = append(worthless, file.Path)

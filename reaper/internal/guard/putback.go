@@ -70,10 +70,28 @@ func (g *Guard) cloneAll(ctx context.Context, files []copying) error {
 		if there, err := g.st.Stat(file.to); err == nil && there.Size() == file.info.Size() && there.ModTime().Equal(file.info.ModTime()) {
 			errs[i] = progress(there.Size())
 		} else if errs[i] = g.remove(file.to); errs[i] == nil {
-			errs[i] = g.st.(store.Cloner).CloneFile(file.from, file.to, progress)
+			errs[i] = g.clone(file, progress)
 		}
 	})
 	return cmp.Or(errs...)
+}
+
+// clone makes no hard link to a file that is locked or appended to. A table
+// that was only moved out of the guarded folder still has that file.
+func (g *Guard) clone(file copying, progress func(int64) error) error {
+	_, links := g.st.(store.Linker)
+	dir := path.Base(path.Dir(file.from))
+	if !links || !file.info.Mode().IsRegular() || dir != journal.Dir && dir != carbon.LockDir {
+		return g.st.(store.Cloner).CloneFile(file.from, file.to, progress)
+	}
+	data, like, err := g.st.ReadFile(file.from, max(journal.MaxBytes, file.info.Size()))
+	if err == nil {
+		err = g.st.Create(file.to, data, like)
+	}
+	if err != nil {
+		return err
+	}
+	return progress(file.info.Size())
 }
 
 func (g *Guard) syncAll(dirs []string) error {

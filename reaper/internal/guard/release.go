@@ -44,7 +44,15 @@ func (s *session) forget(dir string) error {
 	if id, err := s.w.TableID(dir); err != nil || id != t.TableID && (id != "" || path.Base(t.Path) != path.Base(dir)) {
 		return err
 	}
+	// Whoever deleted the table may not have seen this hold. The copy then comes back as a vanished table, which is held.
+	if s.hasHeldEntries(t) {
+		return nil
+	}
 	return s.claim(t)
+}
+
+func (s *session) hasHeldEntries(t *snapshot.Guarded) bool {
+	return slices.ContainsFunc(t.Entries, func(lost journal.LostEntry) bool { return lost.Hold.InForce(s.w.Now()) })
 }
 
 // giveUp releases all that the guard has of a table, and says what is lost with that.
@@ -55,7 +63,7 @@ func (s *session) giveUp(t *snapshot.Guarded, why string) error {
 	if err := s.claim(t); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(t.Entries, func(lost journal.LostEntry) bool { return lost.Hold.InForce(s.w.Now()) }) || t.Hold.InForce(s.w.Now()) {
+	if s.hasHeldEntries(t) || t.Hold.InForce(s.w.Now()) {
 		why += ", although held"
 	}
 	switch {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"path"
 	"slices"
@@ -173,6 +174,9 @@ func (s *session) visit(table sighting, rel string, above []journal.Access, t *s
 	case guard != nil && guard.Folder == s.guard.Folder:
 	case t == nil || !s.isOff(table.dir):
 		return nil
+	case guard != nil && t.HasLosses(): // Nobody has asked to give those up.
+		return s.failed(table.dir, fmt.Errorf("the guard of %s has taken it over, but that of %s still keeps files that it lost; "+
+			"remove guard=true from the first one's policy file until they are recalled, purged or reaped", guard.Folder, s.guard.Folder))
 	default:
 		return s.failed(table.dir, s.giveUp(s.read(t.Home), "it is no longer guarded"))
 	}

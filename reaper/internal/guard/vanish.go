@@ -9,9 +9,11 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"carbonfs/reaper/internal/guard/owed"
 	"carbonfs/snapshot"
+	"carbonfs/snapshot/carbon"
 	"carbonfs/snapshot/journal"
 	"carbonfs/store"
 )
@@ -53,16 +55,31 @@ func (s *session) inherit(t *snapshot.Guarded) {
 	whole := s.w.Over(map[string]*snapshot.Guarded{t.Copy(): t})
 	files, _ := whole.Below(t.Copy()) // A size that is unknown shows as none.
 	t.Bytes = files.Bytes
-	notes := []journal.Note{{Hold: t.Hold}}
+	notes := append(notesIn(whole.Store, t.Copy()), journal.Note{Hold: t.Hold}, lostHold(t, t.Vanished))
 	for _, lost := range t.Entries {
 		notes = append(notes, lost.Note)
 	}
-	if j, err := readJournal(whole.Store, t.Copy()); err == nil {
-		notes = append(notes, j.Notes()...)
-	} else {
-		notes = append(notes, journal.Note{Hold: &journal.Hold{Reason: "its journal, which may have had holds, could not be read"}})
+	// Without a tablestatus that can be read there are no dates, and the notes decide.
+	status, _, _ := whole.Store.ReadFile(path.Join(t.Copy(), carbon.StatusFile), carbon.MaxStatusBytes)
+	entries, _ := carbon.ParseStatus(string(status))
+	t.Hold = owed.LongestHold(append(notes, owed.DatedHolds(entries, notes, t.Vanished)...), t.Vanished)
+}
+
+// notesIn returns the notes of a table's copy. A journal that cannot be read counts as a hold.
+func notesIn(st store.Store, dir string) []journal.Note {
+	j, err := readJournal(st, dir)
+	if err != nil {
+		return []journal.Note{{Hold: &journal.Hold{Reason: "its journal, which may have had holds, could not be read"}}}
 	}
-	t.Hold = owed.LongestHold(notes, t.Vanished)
+	return slices.Clone(j.Notes())
+}
+
+// lostHold has the hold of a journal that went so lately that one drop may have taken both it and the table.
+func lostHold(t *snapshot.Guarded, now time.Time) journal.Note {
+	if now.Sub(t.JournalMissed) > journal.Day {
+		return journal.Note{}
+	}
+	return journal.Note{Hold: t.LostHold}
 }
 
 func (s *session) move(t *snapshot.Guarded, to string) error {

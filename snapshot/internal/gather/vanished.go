@@ -21,6 +21,8 @@ type Vanished struct {
 	// Origin is where it was. Tables are its home, and then those of its indexes.
 	Origin string
 	Tables []*kept.Table
+	// closed are the folders above it that not everyone could enter, and that are no longer there as they were.
+	closed []journal.Access
 }
 
 // Bytes is the size of the table and its indexes.
@@ -73,7 +75,7 @@ func (w *Warehouse) someVanished(guard *kept.Guard, purpose Purpose, wanted func
 		switch {
 		case strings.HasSuffix(t.Home, ClaimedSuffix), t.GuardRecord == nil && (t.Flaw == nil || !wanted(t)):
 		case t.Flaw != nil:
-			all = append(all, &DeletedTable{Folder: guard.Folder, Home: t.Home, Flaw: t.Flaw, Vanished: &Vanished{guard.Folder, []*kept.Table{t}}})
+			all = append(all, &DeletedTable{Folder: guard.Folder, Home: t.Home, Flaw: t.Flaw, Vanished: &Vanished{Origin: guard.Folder, Tables: []*kept.Table{t}}})
 		default:
 			// One whose schema cannot be read shows by itself.
 			schemas[t], _ = reuse(w, "schema in "+t.Home, time.Hour, func() (*carbon.Schema, error) { return w.schema(t.Holding(carbon.SchemaFile)) })
@@ -115,7 +117,7 @@ func (w *Warehouse) vanishedTable(family []*kept.Table, purpose Purpose) *Delete
 			m.Hold = index.Hold
 		}
 	}
-	d := &DeletedTable{Folder: path.Dir(t.Origin()), Home: t.Home, Dir: t.Copy(), Manifest: m, Vanished: &Vanished{t.Origin(), family}}
+	d := &DeletedTable{Folder: path.Dir(t.Origin()), Home: t.Home, Dir: t.Copy(), Manifest: m, Vanished: &Vanished{t.Origin(), family, w.closedAbove(t)}}
 	for ; d.Folder != t.Guard.Folder; d.Folder = path.Dir(d.Folder) {
 		if info, err := w.Store.Stat(d.Folder); !store.IsMissing(err) && (err != nil || info.IsDir()) {
 			break
@@ -129,11 +131,22 @@ func (w *Warehouse) vanishedTable(family []*kept.Table, purpose Purpose) *Delete
 }
 
 // vanishedIn returns the vanished tables that show in a folder's trash, or that were in the folder.
-func (w *Warehouse) vanishedIn(folder string, purpose Purpose) ([]*DeletedTable, error) {
-	guard, _ := w.GuardOf(folder, ForDisplay) // Its tables report a bad policy.
-	if guard == nil {
-		return nil, nil
+// A guard further out may still keep some from before the folder had its own.
+func (w *Warehouse) vanishedIn(folder string, purpose Purpose) (all []*DeletedTable, err error) {
+	for scope := folder; ; {
+		guard, _ := w.GuardOf(scope, ForDisplay) // Its tables report a bad policy.
+		if guard == nil {
+			return all, err
+		}
+		found, failed := w.vanishedFrom(guard, folder, purpose)
+		all, err = append(all, found...), cmp.Or(err, failed)
+		if scope = path.Dir(guard.Folder); scope == guard.Folder {
+			return all, err
+		}
 	}
+}
+
+func (w *Warehouse) vanishedFrom(guard *kept.Guard, folder string, purpose Purpose) ([]*DeletedTable, error) {
 	all, err := w.someVanished(guard, purpose, func(t *kept.Table) bool {
 		return t.GuardRecord == nil || strings.HasPrefix(t.Origin(), strings.TrimSuffix(folder, "/")+"/")
 	})
@@ -172,30 +185,31 @@ func (w *Warehouse) addGuards(found *Inventory, dir string, folders []string) {
 	}
 }
 
-// closed returns those folders between folder and the table that have vanished too, and that not everyone could enter.
-func (v *Vanished) closed(folder string) (closed []journal.Access) {
-	if len(v.Tables) == 0 || v.Tables[0].GuardRecord == nil {
-		return nil
-	}
-	t := v.Tables[0]
+// closedAbove also counts a folder that is there with another access, as a database that was created again is.
+func (w *Warehouse) closedAbove(t *kept.Table) (closed []journal.Access) {
 	dir := t.Guard.Folder
 	for i, name := range strings.Split(path.Dir(t.Path), "/") {
-		dir = path.Join(dir, name)
-		if _, remains := store.Within(dir, folder); !remains && i < len(t.Above) && t.Above[i].Mode&0o111 != 0o111 {
-			closed = append(closed, t.Above[i])
+		if dir = path.Join(dir, name); name == "." || i >= len(t.Above) || t.Above[i].Mode&0o111 == 0o111 {
+			continue
 		}
+		if info, err := w.Store.Stat(dir); err == nil && info.IsDir() {
+			if st := store.Sys(info); t.Above[i] == (journal.Access{Mode: st.Mode & 0o7777, UID: st.Uid, GID: st.Gid}) {
+				continue
+			}
+		}
+		closed = append(closed, t.Above[i])
 	}
 	return closed
 }
 
-// IsPublic reports whether all who may enter folder could also reach the table.
-func (v *Vanished) IsPublic(folder string) bool { return len(v.closed(folder)) == 0 }
+// IsPublic reports whether all who may enter the folder in whose trash it shows could also reach the table.
+func (v *Vanished) IsPublic() bool { return len(v.closed) == 0 }
 
-// Mode is the mode to show in the trash of folder for the table's own folder. It
+// Mode is the mode to show in the trash for the table's own folder. It
 // admits only those whom the folders that vanished around it admitted too.
-func (v *Vanished) Mode(folder string, own fs.FileInfo) fs.FileMode {
+func (v *Vanished) Mode(own fs.FileInfo) fs.FileMode {
 	mode, st := own.Mode().Perm(), store.Sys(own)
-	for _, above := range v.closed(folder) {
+	for _, above := range v.closed {
 		var admitted fs.FileMode
 		if above.UID == st.Uid && above.Mode&0o100 != 0 {
 			admitted |= 0o700

@@ -43,7 +43,7 @@ func StoreCountdown(w *gather.Warehouse, found gather.Inventory, allowed func(na
 			all.Problems = append(all.Problems, err)
 		}
 		for _, d := range deleted {
-			if d.Vanished != nil && allowed != nil && !d.Vanished.IsPublic(d.Folder) {
+			if d.Vanished != nil && allowed != nil && !d.Vanished.IsPublic() {
 				continue
 			}
 			if d.Flaw != nil {

@@ -103,19 +103,42 @@ func Remember(e *carbon.Entry, note journal.Note, missed time.Time) journal.Lost
 	note.Gone = time.Time{}
 	lost := journal.LostEntry{Entry: e.Unclaimed().JSON(), Note: note}
 	// The date of a hold outlives its note. Made a hold again, it can be released.
-	if until := time.UnixMilli(e.RetiredAt).UTC(); lost.Mark == nil && until.After(missed.Add(time.Minute)) {
+	if dated := datedHold(e, missed); lost.Mark == nil && dated != nil {
 		status := carbon.MarkedForDelete
 		if e.MergedInto != "" {
 			status = carbon.Compacted
 		}
 		lost.Mark = &journal.Mark{Entry: e.Unclaimed().Retired(status, missed.UnixMilli()).JSON(), Until: e.RetiredAt}
-		dated := &journal.Hold{Reason: "its deletion time was in the future"}
-		if until.Before(missed.AddDate(50, 0, 0)) {
-			dated.Until = until
-		}
 		lost.Hold = cmp.Or(lost.Hold, dated)
 	}
 	return lost
+}
+
+// datedHold returns the hold that an entry's deletion time stands for, or nil if that is not in the future.
+func datedHold(e *carbon.Entry, now time.Time) *journal.Hold {
+	until := time.UnixMilli(e.RetiredAt).UTC()
+	if !until.After(now.Add(time.Minute)) {
+		return nil
+	}
+	dated := &journal.Hold{Reason: "its deletion time was in the future"}
+	if until.Before(now.AddDate(50, 0, 0)) {
+		dated.Until = until
+	}
+	return dated
+}
+
+// DatedHolds returns the holds that only the dates of entries still show, since no note explains their marks.
+func DatedHolds(entries []*carbon.Entry, notes []journal.Note, now time.Time) (holds []journal.Note) {
+	marked := map[journal.Key]bool{}
+	for _, note := range notes {
+		marked[note.Key] = marked[note.Key] || note.Mark != nil
+	}
+	for _, e := range entries {
+		if dated := datedHold(e, now); dated != nil && !e.Invisible && !e.Status.Live() && !marked[journal.KeyOf(e)] {
+			holds = append(holds, journal.Note{Key: journal.KeyOf(e), Hold: dated})
+		}
+	}
+	return holds
 }
 
 // Item is a segment in the trash of the table as it would be with its losses back.
