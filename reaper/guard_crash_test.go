@@ -98,6 +98,24 @@ var guardChanges = []guardChange{
 		},
 		run: func(w *guardWorld) error { return w.recall("0.1") },
 	},
+	{name: "restore past a clean", layout: "secondary", isDone: guardIsLive("0"),
+		prepare: func(w *guardWorld) []string {
+			w.load([]string{"a", "b"}, true)
+			guardCleaned(w)
+			return guardCorpusRows(w.versions()[0].Rows)
+		},
+		run: func(w *guardWorld) error {
+			v, err := w.w.Versions(w.dir)
+			if err != nil {
+				return err
+			}
+			rows, err := v.Rows()
+			if err != nil {
+				return err
+			}
+			return w.restore(rows[0].Version)
+		},
+	},
 	{name: "repair", layout: "plain",
 		prepare: func(w *guardWorld) []string {
 			rows := w.rows()
@@ -127,6 +145,11 @@ var guardChanges = []guardChange{
 // guardRowsOf picks from rows those that the reader named after a segment's files.
 func guardRowsOf(rows []string, id string) []string {
 	return slices.DeleteFunc(slices.Clone(rows), func(row string) bool { return !strings.Contains(row, "-"+id+"-") })
+}
+
+// guardCorpusRows stands for so many rows of the corpus, which guardSameRows only counts.
+func guardCorpusRows(count *int64) []string {
+	return slices.Repeat([]string{".carbondata#"}, int(*count))
 }
 
 var guardFaults = []struct {

@@ -52,6 +52,72 @@ func TestGuardKeepsWhatTheHoldOnACleanedSegmentNeeds(t *testing.T) {
 	})
 }
 
+// openLooKeng's INSERT OVERWRITE deletes the old folders itself, and leaves their entries.
+func TestGuardKeepsWhatAnOverwriteDeletesAtOnce(t *testing.T) {
+	eachGuard(t, "plain", func(t *testing.T, w *guardWorld) {
+		rows, all := w.rows(), w.versions()
+		old, err := filepath.Glob(w.dir + "/Fact/Part0/*")
+		crashMust(t, err)
+		w.load([]string{"a"}, true)
+		w.remove(old...)
+		w.mustPass()
+		w.clock.Advance(10 * time.Minute)
+		w.mustPass()
+		crashMust(t, w.restore(all[len(all)-1].Version))
+		// The test's reader would miss the files of the compacted segments, which stay in the guard.
+		crashMust(t, w.recall("0"))
+		w.wantRows("after the restore", rows)
+		w.drain()
+	})
+}
+
+func TestRestoringTheCurrentVersionPutsBackALostTablestatus(t *testing.T) {
+	eachGuard(t, "plain", func(t *testing.T, w *guardWorld) {
+		rows := w.rows()
+		w.remove(path.Join(w.dir, crashStatusFile))
+		w.restart()
+		crashMust(t, faultsErr(w.r.UpdateGuard(context.Background(), crashRequest, w.dir)))
+		all := w.versions()
+		crashMust(t, w.restore(all[len(all)-1].Version))
+		w.wantRows("after the restore", rows)
+		w.wantTrash("after the restore", "0", "1", "2", "3")
+	})
+}
+
+func TestReapingKeepsTheRecordOfAVersionThatTheGuardHas(t *testing.T) {
+	eachGuard(t, "plain", func(t *testing.T, w *guardWorld) {
+		crashMust(t, w.hold("0"))
+		doomed := w.load([]string{"a"}, false)
+		w.deleteSegment(doomed.id())
+		w.mustPass()
+		first := w.versions()[0]
+		for _, id := range []string{"0", "1", "2", "3"} {
+			w.commit(func(t *crashTable) {
+				t.entry(id)["visibility"] = "false"
+				w.erase(t, t.entry(id))
+			})
+		}
+		w.clock.Advance(2 * time.Hour)
+		w.mustPass()
+		w.mustPass()
+		if now := w.versions()[0]; now.Version != first.Version || !now.Restorable {
+			t.Fatalf("the oldest version is %+v, and was %+v", now, first)
+		}
+	})
+}
+
+func TestAVanishedTableCannotBeChangedWhereItIs(t *testing.T) {
+	t.Parallel()
+	layout := guardLayout("plain")
+	w := guardNewWorld(t, storetest.MemoryDir(t), guardImage(t, layout), layout, "links")
+	w.mustPass()
+	w.dropTable()
+	w.mustPass()
+	if _, err := w.r.Delete(context.Background(), crashRequest, w.inTrash()[0].Dir, []string{"4"}); err == nil || !strings.Contains(err.Error(), "recall the table first") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestGuardTellsANewTableFromTheOneThatHadItsFolder(t *testing.T) {
 	eachGuard(t, "plain", func(t *testing.T, w *guardWorld) {
 		rows, other := w.rows(), path.Join(storetest.Unpack(t, "04-deleted"), "store/sales/t")

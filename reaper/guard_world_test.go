@@ -183,6 +183,19 @@ func (w *guardWorld) purge(id string) error {
 	})
 }
 
+func (w *guardWorld) versions() []snapshot.VersionRow {
+	w.t.Helper()
+	v, err := w.w.Versions(w.dir)
+	crashMust(w.t, err)
+	rows, err := v.Rows()
+	crashMust(w.t, err)
+	return rows
+}
+
+func (w *guardWorld) restore(version string) error {
+	return faultsErr(w.r.Restore(context.Background(), crashRequest, w.dir, reaper.Restoring{Name: version}))
+}
+
 func (w *guardWorld) setGuard(dir, value string) error {
 	return faultsErr(w.r.SetPolicy(context.Background(), crashRequest, dir, journal.Policy{journal.Guard: value}))
 }

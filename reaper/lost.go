@@ -18,6 +18,14 @@ import (
 // A lost segment is one that an engine has cleaned, and that the guard keeps.
 // Changes to it are planned on the table as it would be with its losses back.
 
+// lostNeeds is what a change of rows needs of the guard.
+type lostNeeds struct {
+	// segments has the ids of those that it changes, in the table and its indexes alike.
+	segments map[string]bool
+	// files, if not nil, has all the files of the live segments afterwards, by their full names.
+	files map[string]bool
+}
+
 // planner returns a Reaper for dry runs on a table with its losses back, or nil if it has none.
 func (r *Reaper) planner(dir string) *Reaper {
 	if whole := r.w.WithLost(dir); whole != r.w {
@@ -29,8 +37,8 @@ func (r *Reaper) planner(dir string) *Reaper {
 // withLost makes a change of rows that may need what only the guard has. It is
 // first tried as if all were there, so that a refusal changes nothing. Then what
 // it needs is put back, retired as it was, and the change is made as any other.
-// needs, if not nil, says which files that is; otherwise it is those of the segments in the steps.
-func (r *Reaper) withLost(ctx context.Context, req Request, dir string, needs func(table, file string) bool, change func(*Reaper, Request) ([]Step, error)) ([]Step, error) {
+// That is the segments in its steps, and what the try has added to needs, if that is not nil.
+func (r *Reaper) withLost(ctx context.Context, req Request, dir string, needs *lostNeeds, change func(*Reaper, Request) ([]Step, error)) ([]Step, error) {
 	planner := r.planner(dir)
 	if planner == nil {
 		return change(r, req)
@@ -41,19 +49,27 @@ func (r *Reaper) withLost(ctx context.Context, req Request, dir string, needs fu
 	if err != nil {
 		return nil, err
 	}
+	if needs == nil {
+		needs = &lostNeeds{segments: map[string]bool{}}
+	}
+	for _, step := range planned {
+		needs.segments[step.Segment] = needs.segments[step.Segment] || step.Segment != "" && step.Action != ActionDelete
+	}
 	var steps []Step
 	// An index that lacks a segment is safe, so the parent goes last.
 	tables := append(r.w.Relatives(dir), dir)
 	for _, req := range slices.Compact([]Request{dryRun, req}) {
 		steps = nil
 		for _, table := range tables {
-			did, err := r.putBack(ctx, req, planner, table, planned, needs)
+			did, err := r.putBack(ctx, req, planner, table, needs)
 			if steps = append(steps, did...); err != nil {
 				return nil, err
 			}
 		}
 	}
 	if !req.DryRun {
+		// The guard must see the files back, or those that the change parks would stay lost.
+		r.refreshGuard(ctx, req, dir)
 		planned, err = change(r, req)
 		r.refreshGuard(ctx, req, dir)
 	}
@@ -63,8 +79,8 @@ func (r *Reaper) withLost(ctx context.Context, req Request, dir string, needs fu
 	return append(planned, steps...), err
 }
 
-// putBack gives one table the files and the entries of the segments that planned names.
-func (r *Reaper) putBack(ctx context.Context, req Request, planner *Reaper, dir string, planned []Step, needs func(table, file string) bool) ([]Step, error) {
+// putBack gives one table the files and the entries of what a change needs.
+func (r *Reaper) putBack(ctx context.Context, req Request, planner *Reaper, dir string, needs *lostNeeds) ([]Step, error) {
 	t, err := r.w.Guarded(dir)
 	if !t.HasLosses() {
 		return nil, err
@@ -73,12 +89,7 @@ func (r *Reaper) putBack(ctx context.Context, req Request, planner *Reaper, dir 
 	if err != nil {
 		return nil, err
 	}
-	ids, files := map[string]bool{}, map[string]bool{}
-	for _, step := range planned {
-		if step.Table == whole.Name && step.Segment != "" && step.Action != ActionDelete {
-			ids[step.Segment] = true
-		}
-	}
+	ids, files := needs.segments, map[string]bool{}
 	for _, it := range whole.Items {
 		if !ids[it.Key.ID] {
 			continue
@@ -92,12 +103,13 @@ func (r *Reaper) putBack(ctx context.Context, req Request, planner *Reaper, dir 
 		}
 	}
 	entries := slices.DeleteFunc(slices.Clone(t.Entries), func(lost journal.LostEntry) bool { return !ids[lost.ID] })
-	if needs == nil {
-		needs = func(_, file string) bool {
-			return ids[owed.SegmentOf(file)] && whole.ByID(owed.SegmentOf(file)).Status.Live()
+	events, err := r.guard.PutBack(ctx, ofGuard(req), t, func(file string) bool {
+		if needs.files != nil {
+			return files[file] || needs.files[whole.Path(file)] || isVital(file)
 		}
-	}
-	events, err := r.guard.PutBack(ctx, ofGuard(req), t, func(file string) bool { return files[file] || needs(dir, file) })
+		e := whole.ByID(owed.SegmentOf(file))
+		return files[file] || e != nil && ids[e.ID] && e.Status.Live()
+	})
 	steps, err := r.guardSteps(req, dir, events, err)
 	if err != nil || len(entries) == 0 || req.DryRun {
 		return steps, err

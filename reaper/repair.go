@@ -39,16 +39,19 @@ func (r *Reaper) Repair(ctx context.Context, req Request, dir string) (steps []S
 
 // restoreWithLost first puts back what a version needs of the guard. To restore the current version is to repair it.
 func (r *Reaper) restoreWithLost(ctx context.Context, req Request, dir string, what Restoring) ([]Step, error) {
-	needed := map[string]bool{}
-	needs := func(table, file string) bool { return table == dir && (needed[file] || isVital(file)) }
+	needs := &lostNeeds{segments: map[string]bool{}, files: map[string]bool{}}
 	steps, err := r.withLost(ctx, req, dir, needs, func(r *Reaper, req Request) ([]Step, error) {
 		return r.restore(ctx, req, dir, what, func(restoration *snapshot.Restoration) {
 			for _, file := range restoration.Needs {
-				needed[file.File.Path] = true
+				needs.files[path.Join(dir, file.File.Path)] = true
+			}
+			// A source must learn that its merged segment is parked, or it could never be reaped.
+			for _, retired := range restoration.Retiring {
+				needs.segments[retired.Entry.ID] = true
 			}
 		})
 	})
-	if err != nil || len(needed) > 0 || r.planner(dir) == nil {
+	if err != nil || len(needs.files)+len(needs.segments) > 0 || r.planner(dir) == nil {
 		return steps, err
 	}
 	repaired, err := r.Repair(ctx, req, dir)

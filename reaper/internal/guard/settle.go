@@ -6,6 +6,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"time"
 
 	"carbonfs/reaper/internal/guard/owed"
 	"carbonfs/snapshot"
@@ -77,6 +78,7 @@ func (s *session) findEntries(t *snapshot.Guarded) error {
 	}
 	notes := s.notes(t, live)
 	cleaned := owed.Cleaned(t.GuardRecord, live.Entries, history, notes, s.w.Now().UTC())
+	maps.DeleteFunc(cleaned, func(e *carbon.Entry, _ time.Time) bool { return s.hasNothingOf(t, e) })
 	if len(cleaned) == 0 {
 		return nil
 	}
@@ -89,6 +91,21 @@ func (s *session) findEntries(t *snapshot.Guarded) error {
 	}
 	t.Entries = append(t.Entries, found...)
 	return nil
+}
+
+// hasNothingOf reports whether a segment has surely ended. An old snapshot's journal may still show it held.
+func (s *session) hasNothingOf(t *snapshot.Guarded, e *carbon.Entry) bool {
+	for _, loss := range t.Losses {
+		if slices.ContainsFunc(loss.Files, func(file journal.LostFile) bool { return owed.SegmentOf(file.Path) == e.ID }) {
+			return false
+		}
+	}
+	name := carbon.SegmentDir(e.ID)
+	if e.SegmentFile != "" {
+		name = path.Join(carbon.SegmentsDir, e.SegmentFile)
+	}
+	_, err := s.st.Stat(path.Join(t.Copy(), name))
+	return store.IsMissing(err)
 }
 
 // notes returns the journal's notes. Those that it has forgotten come from the

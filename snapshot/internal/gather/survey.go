@@ -136,6 +136,9 @@ func (w *Warehouse) surveyAlone(t *Table, purpose Purpose) *Survey {
 	if t.statusName != "tablestatus" {
 		s.freeze(errors.New("it is read-only, since it has several versions of tablestatus and only the metastore knows the current one; clean it with the engine's CLEAN FILES"), false)
 	}
+	if strings.Contains(t.Dir, "/"+journal.GuardDir+"/") {
+		s.freeze(errors.New("it is read-only, since it is the guard's copy of a table; recall the table first"), false)
+	}
 	s.freeze(w.EngineFlaw, false)
 	s.findLocks()
 	s.freeze(s.checkStatusKept(), true)
