@@ -29,8 +29,8 @@ var (
 
 // A quick run cuts the power at every write, fails each for good on the plain
 // layout, and tries one in this many of the other failures. With -short
-// it tries one in crashShortened of those.
-const crashSampled, crashShortened = 32, 16
+// it tries one in crashShortened of those, on one layout for each change.
+const crashSampled, crashShortened = 32, 8
 
 // crashChange is a change that is to be interrupted.
 type crashChange struct {
@@ -438,7 +438,10 @@ func TestCrashAtEveryPoint(t *testing.T) {
 		t.Logf("count: %d storage calls, of which %d write; %d of %d failures tried and survived", calls.Load(), writes.Load(), survived.Load(), possible.Load())
 	})
 	for _, change := range crashChanges {
-		for _, layout := range change.layouts() {
+		for i, layout := range change.layouts() {
+			if testing.Short() && i > 0 {
+				break
+			}
 			t.Run(change.name+"/"+layout.name, func(t *testing.T) {
 				t.Parallel()
 				s := crashNewScene(t, layout, change)

@@ -44,7 +44,7 @@ func TestGuardModel(t *testing.T) {
 	t.Parallel()
 	runs, counts := 24, map[string]int{}
 	if testing.Short() {
-		runs = 4
+		runs = 2
 	} else if crashSoak {
 		runs = 600
 	}

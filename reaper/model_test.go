@@ -93,6 +93,8 @@ func modelDefaults(t *testing.T) {
 	defaults := map[string]string{"rapid.checks": "80", "rapid.steps": "60", "rapid.seed": "1", "rapid.nofailfile": "true"}
 	if crashSoak {
 		defaults["rapid.checks"], defaults["rapid.seed"] = "2000", "0"
+	} else if testing.Short() {
+		defaults["rapid.checks"] = "30" // rapid then runs a fifth of them.
 	}
 	flag.Visit(func(f *flag.Flag) { delete(defaults, f.Name) })
 	for name, value := range defaults {

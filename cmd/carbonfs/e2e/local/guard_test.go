@@ -75,7 +75,7 @@ func (s *site) linksOnlyInGuard() (names []string) {
 
 func TestGuardShowsADroppedTableInTheMountAndMvBringsItBack(t *testing.T) {
 	s := guardedSite(t, "11-secondary-index")
-	before, audit := s.files(filepath.Join(s.store, "sales")), filepath.Join(s.dir, "audit")
+	before, audit := s.files(filepath.Join(s.store, "sales"), ".carbonfs"), filepath.Join(s.dir, "audit")
 	s.mount("--audit-log", audit)
 	s.remove("sales/t*")
 	s.eventually("the table is in the trash", func() bool { return strings.Contains(s.sh("sales", "ls .trash 2>&1 || true"), "t@expires-") })
