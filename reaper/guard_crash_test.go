@@ -168,6 +168,9 @@ var guardFaults = []struct {
 const guardSampled = 16
 
 func TestGuardCrashAtEveryPoint(t *testing.T) {
+	if testing.Short() {
+		t.Skip("SKIPPED: -short leaves out the guard's failure points")
+	}
 	t.Parallel()
 	for _, change := range guardChanges {
 		for _, keeper := range guardKeepers {
@@ -180,12 +183,9 @@ func TestGuardCrashAtEveryPoint(t *testing.T) {
 				if writes == 0 {
 					t.Fatal("the change writes nothing")
 				}
-				random, sample := rand.New(rand.NewPCG(*crashSeed, uint64(len(change.name)))), guardSampled
-				if testing.Short() {
-					sample = 2
-				}
+				random := rand.New(rand.NewPCG(*crashSeed, uint64(len(change.name))))
 				attempt := func(name string, among int, arm, after func(*guardWorld)) {
-					if crashSoak || random.IntN(2*among) < sample {
+					if crashSoak || random.IntN(2*among) < guardSampled {
 						tried++
 						change.try(guardReport{t, name}, root, image, keeper, arm, after)
 					}
