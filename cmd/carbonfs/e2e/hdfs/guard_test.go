@@ -40,8 +40,7 @@ func TestGuardKeepsADatabaseInASnapshot(t *testing.T) {
 	s.Java("dfs", "-rm", "-r", "-skipTrash", s.Root+"/sales")
 	s.Run("reap")
 	rig.Equal(t, "the snapshots while a table is owed", snapshotsOf(t, s), []string{"ours 1", "ours 2", "theirs"})
-	status, _ := s.Try("status")
-	rig.Contains(t, status, "vanished", "frees its space")
+	rig.Contains(t, s.Run("status", "--json"), `"vanished"`, `"pins_since"`)
 	rig.Contains(t, s.Mount("--no-reap").Sh(".", "cat .trash/t@*/Metadata/tablestatus"), "Compacted")
 
 	// The cluster copies the table, and leaves the index to the recall.
