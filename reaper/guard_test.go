@@ -18,7 +18,7 @@ import (
 )
 
 func TestGuardKeepsACleanedSegmentUntilItsOwnDeadline(t *testing.T) {
-	eachGuard(t, "plain", func(t *testing.T, w *guardWorld) {
+	eachGuard(t, "plain", func(_ *testing.T, w *guardWorld) {
 		deadline := w.whole().Named("0").Deadline
 		w.clean()
 		w.clock.Advance(deadline.Sub(w.clock.Now()) - time.Second)

@@ -60,8 +60,6 @@ func eachGuard(t *testing.T, layout string, story func(*testing.T, *guardWorld))
 	}
 }
 
-func (w *guardWorld) hasSnapshots() bool { return w.store != store.Store(w.st) }
-
 func (w *guardWorld) restart() {
 	w.st.Restart()
 	w.w, w.r = w.process()

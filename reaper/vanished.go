@@ -49,7 +49,7 @@ func (r *Reaper) recallCopy(ctx context.Context, req Request, vanished *snapshot
 	home, err := r.guard.ToTrash(ctx, ofGuard(req), vanished, path.Dir(target))
 	deleted := r.w.DeletedIn([]string{home}, snapshot.ForChange)[0]
 	if deleted.Dir == "" {
-		return r.guardSteps(req, target, nil, cmp.Or(err, deleted.Flaw, error(commit.Refuse(ErrNotFound, "%s: it has just been recalled or reaped", r.deletedName(vanished)))))
+		return r.guardSteps(req, target, nil, cmp.Or(err, deleted.Flaw, commit.Refuse(ErrNotFound, "%s: it has just been recalled or reaped", r.deletedName(vanished))))
 	}
 	if err != nil {
 		r.cfg.Log.Warn("the guard keeps its own copy of the recalled table until that expires", "error", err)

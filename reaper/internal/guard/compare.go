@@ -44,8 +44,8 @@ type comparison struct {
 	back map[string]bool
 }
 
-func newComparison(st store.Store, t *snapshot.Guarded, table, copy string) *comparison {
-	c := &comparison{st: st, table: table, copy: copy, lost: map[string]bool{}, back: map[string]bool{}}
+func newComparison(st store.Store, t *snapshot.Guarded, table, kept string) *comparison {
+	c := &comparison{st: st, table: table, copy: kept, lost: map[string]bool{}, back: map[string]bool{}}
 	for _, loss := range t.Losses {
 		for _, file := range loss.Files {
 			c.lost[file.Path] = true

@@ -22,7 +22,7 @@ import (
 // record is the commit; moving the home then frees the inode for another table.
 func (s *session) vanish(t *snapshot.Guarded) error {
 	if t.Vanished.IsZero() {
-		before := t.GuardRecord.Clone()
+		before := t.Clone()
 		if s.keeper.pin(t); !s.hasCopy(t) {
 			return s.claim(t)
 		}

@@ -126,7 +126,7 @@ func TestGuardUndoesDropTableAndDropDatabase(t *testing.T) {
 }
 
 func TestGuardRecallsWhatAnOverwriteAndAForcedCleanTook(t *testing.T) {
-	onBothStores(t, func(t *testing.T, w *warehouse) {
+	onBothStores(t, func(_ *testing.T, w *warehouse) {
 		for _, kind := range []tableKind{plain, indexed} {
 			table := w.create(kind.name, kind)
 			table.insert(3)
