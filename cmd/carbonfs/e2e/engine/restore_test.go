@@ -272,8 +272,19 @@ func TestEngineComparesAVersionWithTheTableAndDropsIt(t *testing.T) {
 	eachKind(t, readAndMendFromHistory, partitioned, indexed)
 }
 
-func TestEngineOnHDFSReadsAVersionAndItsRestore(t *testing.T) {
-	eachKindIn(t, newWarehouseOnHDFS, readAndMendFromHistory, plain, partitioned)
+// This engine cannot register a version, since its REFRESH TABLE fails on a file:// path.
+func TestEngineOnHDFSReadsARestore(t *testing.T) {
+	eachKindIn(t, newWarehouseOnHDFS, func(t *testing.T, table *model) {
+		table.insert(2)
+		table.deleteRows(101, 101)
+		before := table.now()
+		table.deleteRows(102, 204)
+		table.compact("major")
+		rig.Output(t, "sh", "-c", `cd "$0" && mv ".history/$1" .`, table.mount("--no-reap")+"/"+table.path(), before.version)
+		table.rows = maps.Clone(before.rows)
+		table.check("after the mv")
+		table.goOn("restoring a version")
+	}, plain, partitioned)
 }
 
 func TestEngineReadsAVersionOfATableWithABloomIndex(t *testing.T) {
