@@ -45,7 +45,7 @@ func (t *Trash) DeletionNeeds(items []*Item, history Fact[[]*carbon.Entry]) (nee
 			for id := it.Entry.MergedInto; id != "" && !seen[id]; {
 				seen[id] = true
 				merged, err := j.mergedEntry(id)
-				if needs.History = needs.History || err != nil; merged == nil || merged.MergedInto == "" && !IsShown(merged) {
+				if needs.History = needs.History || err != nil; merged == nil || merged.MergedInto == "" && !t.isOrMayBeLive(merged) {
 					break
 				}
 				if !isPastRecall(t.byID[id]) {
@@ -152,7 +152,7 @@ func (j *judge) proveLevel(id string, depth int) *proof {
 		p.err = Busy("a change to its parent table is half done; run `carbonfs reap`")
 	case merged == nil, merged.Status.Loading():
 		p.err = &Loss{id, "segment " + id + " has no finished entry, so its sources may be the only copy of their rows", "restore that entry, or purge them by name"}
-	case IsShown(merged):
+	case j.isOrMayBeLive(merged):
 		p.err = j.compare(merged, p)
 	case merged.MergedInto == "":
 		p.retired = true
@@ -162,6 +162,13 @@ func (j *judge) proveLevel(id string, depth int) *proof {
 		}
 	}
 	return p
+}
+
+// isOrMayBeLive also covers a merged segment that was deleted by its id and is still in
+// the trash. Someone who deletes a bad one, to get its sources back, must not lose them by that.
+func (t *Trash) isOrMayBeLive(merged *carbon.Entry) bool {
+	it := t.byKey[journal.KeyOf(merged)]
+	return IsShown(merged) || it != nil && it.Kind == Deleted
 }
 
 const recallSources = "recall one of its sources, which undoes the compaction; or purge them by name, and lose those rows"
@@ -174,9 +181,9 @@ func (j *judge) compare(merged *carbon.Entry, p *proof) error {
 		return lostFiles(merged, err, "restore that file")
 	case err != nil:
 		return err
-	case IsShown(merged) && c.NoSegmentFile:
+	case j.isOrMayBeLive(merged) && c.NoSegmentFile:
 		return lostFiles(merged, c.Flaw, "`carbonfs check` says how to repair that")
-	case IsShown(merged) && c.Flaw != nil:
+	case j.isOrMayBeLive(merged) && c.Flaw != nil:
 		return lostFiles(merged, c.Flaw, "restore that file, or "+recallSources)
 	case c.has(isRemote):
 		return lostFiles(merged, errors.New("some files are on another file system, where carbonfs cannot check them"), "purge them by name")
