@@ -43,7 +43,7 @@ func (r *Reaper) recallTable(ctx context.Context, req Request, deleted *snapshot
 		if req.DryRun {
 			return steps, nil
 		}
-		if err := r.bringIndexes(d); err != nil {
+		if err := cmp.Or(r.clearRemnants(d, target), r.bringIndexes(d)); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 		if err := r.writeManifest(d, like); err != nil {
@@ -76,7 +76,7 @@ func (r *Reaper) chooseNames(d *snapshot.DeletedTable, target string) error {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			unknown = err
 		}
-		return errors.Is(err, fs.ErrNotExist)
+		return errors.Is(err, fs.ErrNotExist) || err == nil && r.remnant(path.Join(into, name)) != nil
 	}
 	if !free(name) {
 		return cmp.Or(unknown, commit.Refuse(snapshot.ErrUnsafe, "the name %s is taken; choose another, with `carbonfs recall --as NAME` or as mv's target", r.w.Name(target)))

@@ -77,7 +77,11 @@ func TestGuardShowsADroppedTableInTheMountAndMvBringsItBack(t *testing.T) {
 	s := guardedSite(t, "11-secondary-index")
 	before, audit := s.files(filepath.Join(s.store, "sales"), ".carbonfs"), filepath.Join(s.dir, "audit")
 	s.mount("--audit-log", audit)
-	s.remove("sales/t*")
+	// Each folder goes in one step, as on HDFS. The reaper's own tests put a pass into the middle of a drop.
+	for _, table := range []string{"t", "t_si"} {
+		s.check(os.Rename(filepath.Join(s.store, "sales", table), filepath.Join(s.dir, "dropped")))
+		s.check(os.RemoveAll(filepath.Join(s.dir, "dropped")))
+	}
 	s.eventually("the table is in the trash", func() bool { return strings.Contains(s.sh("sales", "ls .trash 2>&1 || true"), "t@expires-") })
 	s.contains(s.sh("sales", "cat .trash/.countdown"), "table vanished", "brings back the table")
 	s.contains(s.sh("sales", "ls .trash/t@*/Fact/Part0"), "Segment_0.1")
@@ -86,6 +90,20 @@ func TestGuardShowsADroppedTableInTheMountAndMvBringsItBack(t *testing.T) {
 	s.equal("the files", s.files(filepath.Join(s.store, "sales"), ".carbonfs"), before)
 	s.contains(s.read(audit), `"vanish"`, `"recall"`)
 	s.eventually("the guard has no file to itself", func() bool { return len(s.linksOnlyInGuard()) == 0 })
+}
+
+func TestWhatAPassLeftInADroppedTablesFolderDoesNotTakeItsName(t *testing.T) {
+	s := guardedSite(t, "01-minor")
+	before := s.files(filepath.Join(s.store, "sales"), ".carbonfs")
+	s.remove("sales/st2")
+	s.write("sales/st2/.carbonfs/lock", "")
+	s.write("sales/st2/.carbonfs/history", "")
+	s.write("sales/st2/LockFiles/clean_files.lock", "")
+	s.write("sales/st2/.carbonfs/policy", "keep=1\n")
+	s.contains(s.run(1, "recall", "sales/st2"), "is taken")
+	s.remove("sales/st2/.carbonfs/policy")
+	s.run(0, "recall", "sales/st2")
+	s.equal("the files", s.files(filepath.Join(s.store, "sales"), ".carbonfs"), before)
 }
 
 func TestGuardKeepsCleanedSegmentsInTheTrash(t *testing.T) {

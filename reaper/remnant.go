@@ -1,0 +1,59 @@
+package reaper
+
+import (
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"carbonfs/reaper/internal/commit"
+	"carbonfs/snapshot"
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/journal"
+)
+
+// A pass that writes while an engine drops the table can leave the table's
+// folder behind, with only our records and lock files in it. Such a remnant does not take the name.
+
+// remnant returns the files of a folder that is one, or else nil.
+func (r *Reaper) remnant(dir string) *journal.Files {
+	infos, err := r.st.List(dir)
+	if err != nil || len(infos) == 0 || slices.ContainsFunc(infos, func(i fs.FileInfo) bool { return i.Name() != journal.Dir && i.Name() != carbon.LockDir }) {
+		return nil
+	}
+	files, err := r.w.Below(dir)
+	if err != nil || slices.ContainsFunc(files.Paths, func(name string) bool { return !isLeftByPass(name) }) {
+		return nil
+	}
+	return &files
+}
+
+func isLeftByPass(name string) bool {
+	return slices.Contains([]string{journal.Path, snapshot.RecordPath, snapshot.RecordPath + commit.StagedSuffix, path.Join(journal.Dir, "lock")}, name) ||
+		strings.HasPrefix(name, path.Join(journal.Dir, journal.StagedPrefix)) || path.Dir(name) == carbon.LockDir && path.Ext(name) == ".lock"
+}
+
+// clearRemnants frees the names that a recalled table and its indexes are to have.
+func (r *Reaper) clearRemnants(d *snapshot.DeletedTable, target string) error {
+	dirs := []string{target}
+	for _, index := range d.Manifest.Indexes {
+		dirs = append(dirs, path.Join(path.Dir(target), index.As))
+	}
+	for _, dir := range dirs {
+		files := r.remnant(dir)
+		if files == nil {
+			continue
+		}
+		for _, name := range files.Paths {
+			if err := r.commits.Remove(path.Join(dir, name)); err != nil {
+				return err
+			}
+		}
+		for _, name := range files.Dirs {
+			if err := r.commits.RemoveIfEmpty(path.Join(dir, name)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
