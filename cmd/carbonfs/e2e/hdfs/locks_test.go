@@ -88,7 +88,7 @@ func TestHDFSZooKeeperLockExcludesJava(t *testing.T) {
 	})
 	t.Run("properties", func(t *testing.T) {
 		s, tableID := lockedElsewhere(t)
-		s.Flags = properties(t, "carbon.lock.type=ZOOKEEPERLOCK", "spark.deploy.zookeeper.URL="+servers, "carbon.lock.path=Locks")
+		s.Flags = properties(t, "carbon.lock.type=ZOOKEEPERLOCK", "spark.deploy.zookeeper.url="+servers, "carbon.lock.path=Locks")
 		checkExclusion(t, s, onhdfs.Table, "lock-zookeeper", servers, "/CarbonLocks/locks/"+tableID+"/LockFiles/tablestatus.lock")
 	})
 }
