@@ -166,11 +166,15 @@ func TestOnlyAPurgeThatNamesTheSourcesDeletesTheLastCopy(t *testing.T) {
 	s.equal("the sources' files", s.exists("sales/st2/Fact/Part0/Segment_[0-3]/*"), false)
 }
 
-func TestSourcesGoWithABrokenMergedSegmentThatWasDeleted(t *testing.T) {
+func TestSourcesOutliveABrokenMergedSegmentThatWasDeleted(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "01-minor", 3*time.Hour)
 	s.sh("../store/sales/st2", "rm Fact/Part0/Segment_0.1/*.carbondata")
 	s.run(0, "delete", "sales/st2", "0.1")
+	sources := s.files(filepath.Join(s.store, "sales/st2/Fact/Part0/Segment_1"))
+	s.contains(s.run(1, "reap", atOnce...), "only copy")
+	s.equal("a source's files", s.files(filepath.Join(s.store, "sales/st2/Fact/Part0/Segment_1")), sources)
+	// The deletion is final once the merged segment is reaped.
 	s.run(0, "reap", atOnce...)
 	s.equal("the trash", s.trashed("sales/st2"), "")
 	s.isSound()
