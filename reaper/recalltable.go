@@ -43,7 +43,10 @@ func (r *Reaper) recallTable(ctx context.Context, req Request, deleted *snapshot
 		if req.DryRun {
 			return steps, nil
 		}
-		if err := cmp.Or(r.clearRemnants(d, target), r.bringIndexes(d)); err != nil {
+		if err := r.clearRemnants(d, target); err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+		if err := r.bringIndexes(d); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 		if err := r.writeManifest(d, like); err != nil {
