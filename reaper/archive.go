@@ -13,14 +13,14 @@ import (
 
 // archive is the last commit of a round. It moves the entries of erased, whose
 // files are verified gone, and those that had no files left, to the history.
-func (r *Reaper) archive(ctx context.Context, req Request, claimed *claims, erased []journal.Note) ([]Step, error) {
-	s, spent := claimed.plan.Survey, claimed.spent()
+func (r *Reaper) archive(ctx context.Context, req Request, claimed *claims, erased []journal.Note, isPart bool) ([]Step, error) {
+	s, spent := claimed.survey, claimed.spent
 	if len(erased)+len(spent) == 0 {
 		return nil, nil
 	}
 	var err error
-	if !claimed.plan.Empty() || len(erased) > 0 {
-		if s, err = r.commits.Survey(s.Dir); errors.Is(err, snapshot.ErrNotTable) {
+	if s == nil || len(erased) > 0 {
+		if s, err = r.commits.Survey(claimed.dir); errors.Is(err, snapshot.ErrNotTable) {
 			return nil, nil // It was dropped, or moved to the trash with its claims.
 		} else if err != nil {
 			return nil, err
@@ -35,12 +35,15 @@ func (r *Reaper) archive(ctx context.Context, req Request, claimed *claims, eras
 		return nil, nil // The claim has already reported this busy lock.
 	case err != nil || p.Empty():
 		return nil, err
+	case isPart:
+		return archiveSteps(p), nil // The next part's commit compacts the journal.
 	}
 	return archiveSteps(p), r.compactJournal(ctx, req, p)
 }
 
 func planArchive(s *snapshot.Survey, erased []journal.Note, spent []*carbon.Entry) (*commit.Plan, error) {
 	p, protected := commit.NewPlan(s), carbon.Protected(s.Entries)
+	p.Cleans = true
 	mayLeave := func(e *carbon.Entry) bool {
 		return e != nil && !protected[e] && !s.WarnsCompaction(e) && !s.StageNeeds(e)
 	}

@@ -1,6 +1,7 @@
 package reaper
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,10 +23,10 @@ type claiming struct {
 	wanted func(s *snapshot.Survey, candidates []*snapshot.Item) ([]*snapshot.Item, error)
 	// limit, if not zero, bounds the claims of one commit.
 	limit int
-	// planned, if not nil, is shown each survey that claims were planned from.
-	planned func(*snapshot.Survey)
+	// unchanged, if not nil, is shown each survey that gave nothing to commit.
+	unchanged func(*snapshot.Survey)
 	// keepGuard does the guard's part. Its failure stops nothing else.
-	keepGuard func(*snapshot.Survey)
+	keepGuard func(snapshot.Settings)
 	// promised has the deadlines that the last pass of a loop found.
 	promised map[journal.Key]time.Time
 }
@@ -52,12 +53,25 @@ func describe(key journal.Key) string {
 
 // claims is the result of a round's first commit.
 type claims struct {
-	// plan is empty if that commit failed, and busy is then set if a lock was the cause.
-	plan *commit.Plan
-	busy bool
+	dir, table string
+	// survey is set if the commit was not needed, or failed. Otherwise its memory is free for the rest of the round.
+	survey *snapshot.Survey
+	// busy is set if a lock made the commit fail, and unaudited if the audit log lacks it.
+	busy, unaudited bool
+	// spent are the invisible entries that have no files left.
+	spent []*carbon.Entry
 	// made has the step of each claim of this round, by its segment. steps are all the others.
 	made  map[string]Step
 	steps []Step
+}
+
+func newClaims(p *commit.Plan) *claims {
+	c := &claims{dir: p.Table.Dir, table: p.Table.Name, made: map[string]Step{}}
+	_, c.spent, _ = p.Survey.Leaks() // The plan has reported that.
+	if p.Empty() {
+		c.survey = p.Survey
+	}
+	return c
 }
 
 // claim commits the claims. It returns nil if the round must end.
@@ -67,9 +81,13 @@ func (r *Reaper) claim(ctx context.Context, req Request, s *snapshot.Survey, c c
 	case err != nil && c.action == ActionPurge:
 		return nil, err
 	case err != nil:
-		return &claims{plan: commit.NewPlan(s), busy: errors.Is(err, ErrBusy)}, err
+		result := newClaims(commit.NewPlan(s))
+		if result.busy = errors.Is(err, ErrBusy); req.DryRun {
+			result.preview(commit.NewPlan(s))
+		}
+		return result, err
 	}
-	result := &claims{plan: p, made: map[string]Step{}}
+	result := newClaims(p)
 	for _, step := range p.Steps {
 		if step.Action == actionClaim || step.Action == ActionPurge {
 			step.Action = c.action
@@ -78,8 +96,11 @@ func (r *Reaper) claim(ctx context.Context, req Request, s *snapshot.Survey, c c
 			result.steps = append(result.steps, step)
 		}
 	}
-	if !req.DryRun && !p.Empty() {
+	if req.DryRun {
+		result.preview(p)
+	} else if !p.Empty() {
 		err = r.done(req, s.Dir, p.Steps)
+		result.unaudited = err != nil
 	}
 	return result, errors.Join(append(p.Stuck, err)...)
 }
@@ -88,39 +109,29 @@ func (r *Reaper) claim(ctx context.Context, req Request, s *snapshot.Survey, c c
 func (c *claims) stepOf(note journal.Note) Step {
 	step, made := c.made[note.ID]
 	if !made {
-		step = Step{Table: c.plan.Table.Name, Action: ActionReap, Segment: note.ID, Detail: "claimed earlier"}
+		step = Step{Table: c.table, Action: ActionReap, Segment: note.ID, Detail: "claimed earlier"}
 	}
 	step.Files, step.Bytes = note.Claim.Paths, note.Claim.Bytes
 	return step
 }
 
-// preview returns the steps that the whole round would take.
-func (c *claims) preview() []Step {
-	steps := c.steps
-	for _, note := range c.plan.Journal().Notes() {
+// preview adds the steps that the rest of the round would take after p.
+func (c *claims) preview(p *commit.Plan) {
+	for _, note := range p.Journal().Notes() {
 		if note.Claim != nil {
-			steps = append(steps, c.stepOf(note))
+			c.steps = append(c.steps, c.stepOf(note))
 		}
 	}
-	if p, err := planArchive(c.plan.Survey, nil, c.spent()); err == nil {
-		steps = append(steps, archiveSteps(p)...)
+	if archiving, err := planArchive(p.Survey, nil, c.spent); err == nil {
+		c.steps = append(c.steps, archiveSteps(archiving)...)
 	}
-	return steps
 }
 
-// spent returns the invisible entries that have no files left.
-func (c *claims) spent() []*carbon.Entry {
-	_, spent, _ := c.plan.Survey.Leaks() // The plan has reported that.
-	return spent
-}
 
 // planClaims claims what is wanted, and brings the journal and the marks up to date.
 func (r *Reaper) planClaims(req Request, s *snapshot.Survey, c claiming) (*commit.Plan, error) {
-	if c.planned != nil {
-		c.planned(s)
-	}
 	p := commit.NewPlan(s)
-	p.Tidy = len(s.Staged) > 0 || s.Journal.Bloated()
+	p.Cleans, p.Tidy = true, len(s.Staged) > 0 || s.Journal.Bloated()
 	leaks, _, leakErr := s.Leaks()
 	if leakErr != nil {
 		p.Stuck = append(p.Stuck, fmt.Errorf("%s: its leaks are not reaped: %w", s.Name, leakErr))
@@ -145,12 +156,25 @@ func (r *Reaper) planClaims(req Request, s *snapshot.Survey, c claiming) (*commi
 	markAll(p, s, false)
 	forget(p, candidates, leakErr == nil, r.w.Orphans)
 	r.leaveToGuard(p)
+	if c.unchanged != nil && p.Empty() {
+		c.unchanged(s)
+	}
 	return p, nil
 }
 
+// claimEach claims what it may of wanted, up to the limit. It reads the files of no more than that takes.
 func (r *Reaper) claimEach(req Request, p *commit.Plan, wanted []*snapshot.Item, c claiming) {
-	s, free, claimed, lossy := p.Survey, map[string]bool{}, 0, false
-	for i, deletion := range s.Deletions(wanted, req.AcceptLoss && c.action == ActionPurge) {
+	for room := cmp.Or(c.limit, len(wanted)); room > 0 && len(wanted) > 0; {
+		count := min(room, len(wanted))
+		room -= r.claimAll(req, p, wanted[:count], c.action)
+		wanted = wanted[count:]
+	}
+}
+
+// claimAll returns how many it has claimed.
+func (r *Reaper) claimAll(req Request, p *commit.Plan, wanted []*snapshot.Item, action string) (claimed int) {
+	s, free, lossy := p.Survey, map[string]bool{}, false
+	for i, deletion := range s.Deletions(wanted, req.AcceptLoss && action == ActionPurge) {
 		it, idle, err := wanted[i], false, deletion.Reason
 		if err == nil {
 			// Locks are tried after the listing: an engine that starts later writes other files.
@@ -159,12 +183,12 @@ func (r *Reaper) claimEach(req Request, p *commit.Plan, wanted []*snapshot.Item,
 		if err != nil {
 			p.Stuck = append(p.Stuck, fmt.Errorf("%s: %s is not reaped: %w", s.Name, describe(it.Key), err))
 		}
-		if !idle || c.limit > 0 && claimed == c.limit {
+		if !idle {
 			continue
 		}
 		claimed++
 		step := r.claimOne(p, it, deletion.Files)
-		if c.action == ActionPurge {
+		if action == ActionPurge {
 			step.Action = ActionPurge
 		}
 		if deletion.Lost != "" {
@@ -174,6 +198,7 @@ func (r *Reaper) claimEach(req Request, p *commit.Plan, wanted []*snapshot.Item,
 	if lossy {
 		keepUnproven(p)
 	}
+	return claimed
 }
 
 func (r *Reaper) claimOne(p *commit.Plan, it *snapshot.Item, files journal.Files) *Step {

@@ -22,11 +22,11 @@ var errVoid = errors.New("the claim no longer stands")
 // eraseClaimed deletes the files of all committed claims, whoever made them.
 // It returns the claims that may now be archived.
 func (r *Reaper) eraseClaimed(ctx context.Context, req Request, claimed *claims) (erased []journal.Note, steps []Step, err error) {
-	t := claimed.plan.Table
-	if !claimed.plan.Empty() {
-		if t, err = r.w.Reread(t.Dir); err != nil {
-			return nil, nil, err
-		}
+	var t *snapshot.Table
+	if claimed.survey != nil {
+		t = claimed.survey.Table
+	} else if t, err = r.w.Reread(claimed.dir); err != nil {
+		return nil, nil, err
 	}
 	erasures, err := r.eraseAll(ctx, t, slices.DeleteFunc(t.Journal.Notes(), func(note journal.Note) bool { return !t.IsCommitted(note) }))
 	var audited []Step

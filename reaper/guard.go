@@ -53,26 +53,26 @@ func (r *Reaper) guardSteps(req Request, dir string, events []guard.Event, err e
 }
 
 // keepGuard is the guard's part of a pass over a table. Where no policy names the guard, it makes no call.
-func (r *Reaper) keepGuard(ctx context.Context, req Request, s *snapshot.Survey) ([]Step, error) {
-	isOn := s.Settings.Values[journal.Guard] == "true"
-	if !isOn && s.Settings.From[journal.Guard] != s.Path(journal.PolicyPath) {
+func (r *Reaper) keepGuard(ctx context.Context, req Request, dir string, settings snapshot.Settings) ([]Step, error) {
+	isOn := settings.Values[journal.Guard] == "true"
+	if !isOn && settings.From[journal.Guard] != path.Join(dir, journal.PolicyPath) {
 		return nil, nil
 	}
-	scope := s.Dir
+	scope := dir
 	if !isOn {
-		scope = path.Dir(s.Dir)
+		scope = path.Dir(dir)
 	}
 	g, err := r.w.GuardOf(scope, snapshot.ForDisplay)
 	var events []guard.Event
 	switch {
 	case g == nil:
-		return nil, commit.Within(s.Name, err)
+		return nil, commit.Within(r.w.Name(dir), err)
 	case isOn:
-		events, err = r.guard.Keep(ctx, ofGuard(req), g, s.Dir)
-	case !s.Settings.Paused:
-		events, err = r.guard.Off(ctx, ofGuard(req), g, s.Dir)
+		events, err = r.guard.Keep(ctx, ofGuard(req), g, dir)
+	case !settings.Paused:
+		events, err = r.guard.Off(ctx, ofGuard(req), g, dir)
 	}
-	return r.guardSteps(req, s.Dir, events, err)
+	return r.guardSteps(req, dir, events, err)
 }
 
 // ReapGuard makes one pass over the guard of a folder, one of an Inventory's

@@ -1,6 +1,7 @@
 package reaper
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -11,6 +12,27 @@ import (
 
 // On a full disk, this many claims are written at a time.
 const claimsWhenFull = 32
+
+// A backlog of more than largeBacklog segments is reaped in parts, which bounds the memory
+// that their claims take. Each part costs a survey, so there are at most backlogParts.
+const (
+	largeBacklog = 12_000
+	backlogParts = 6
+)
+
+// backlogLimit returns how many claims one commit may have, or 0 for all.
+func backlogLimit(s *snapshot.Survey) int {
+	due := 0
+	for _, it := range s.Items {
+		if it.Due(s.Now) {
+			due++
+		}
+	}
+	if due <= largeBacklog {
+		return 0
+	}
+	return max(largeBacklog, (due+backlogParts-1)/backlogParts)
+}
 
 // Reap makes one pass over a table: it finishes what was committed before,
 // claims what is due, deletes it and archives it. It returns what it did, and
@@ -23,15 +45,15 @@ func (r *Reaper) Reap(ctx context.Context, req Request, dir string) ([]Step, err
 func (r *Reaper) pass(ctx context.Context, req Request, dir string, c claiming) ([]Step, error) {
 	var steps []Step
 	var guardErr error
-	c.keepGuard = func(s *snapshot.Survey) {
+	c.keepGuard = func(settings snapshot.Settings) {
 		var did []Step
-		did, guardErr = r.keepGuard(ctx, req, s)
+		did, guardErr = r.keepGuard(ctx, req, dir, settings)
 		steps = append(steps, did...)
 	}
 	for round := 1; ; round++ {
-		did, again, err := r.round(ctx, req, dir, c)
+		did, again, err := r.round(ctx, req, dir, &c)
 		steps = append(steps, did...)
-		if isFull(err) && c.limit == 0 && !req.DryRun {
+		if isFull(err) && c.limit != claimsWhenFull && !req.DryRun {
 			r.spendReserve()
 			c.limit = claimsWhenFull
 			continue
@@ -53,29 +75,33 @@ func (r *Reaper) pass(ctx context.Context, req Request, dir string, c claiming) 
 // round claims, deletes and archives once. A step that fails does not stop the
 // next, which may have the work of an earlier pass to finish. again is set if
 // the round may have made more work possible.
-func (r *Reaper) round(ctx context.Context, req Request, dir string, c claiming) (steps []Step, again bool, err error) {
-	s, settleErr := r.prepare(ctx, req, dir, c)
+func (r *Reaper) round(ctx context.Context, req Request, dir string, c *claiming) (steps []Step, again bool, err error) {
+	s, settleErr := r.prepare(ctx, req, dir, *c)
 	if s == nil {
 		return nil, false, settleErr
 	}
 
+	if c.action == ActionReap && !req.DryRun {
+		c.limit = cmp.Or(c.limit, backlogLimit(s))
+	}
+	settings := s.Settings
 	r.tryToRecord(ctx, req, s, onSight)
-	claimed, claimErr := r.claim(ctx, req, s, c)
+	claimed, claimErr := r.claim(ctx, req, s, *c)
 	if claimed == nil {
 		return nil, false, claimErr
 	}
 	if req.DryRun {
-		return claimed.preview(), false, errors.Join(settleErr, claimErr)
+		return claimed.steps, false, errors.Join(settleErr, claimErr)
 	}
 
 	erased, steps, eraseErr := r.eraseClaimed(ctx, req, claimed)
 	if len(erased) > 0 {
-		c.keepGuard(s) // It learns from the claims that these files were reaped, and not lost.
+		c.keepGuard(settings) // It learns from the claims that these files were reaped, and not lost.
 	}
 
-	archived, archiveErr := r.archive(ctx, req, claimed, erased)
+	archived, archiveErr := r.archive(ctx, req, claimed, erased, c.limit >= largeBacklog)
 
-	again = len(erased) > 0 && archiveErr == nil && (c.limit > 0 || slices.ContainsFunc(erased, func(note journal.Note) bool { return note.Kind == journal.Leak }))
+	again = len(erased) > 0 && archiveErr == nil && !claimed.unaudited && (c.limit > 0 || slices.ContainsFunc(erased, isLeak))
 	return slices.Concat(claimed.steps, steps, archived), again, errors.Join(settleErr, claimErr, eraseErr, archiveErr)
 }
 
@@ -84,7 +110,7 @@ func (r *Reaper) round(ctx context.Context, req Request, dir string, c claiming)
 func (r *Reaper) prepare(ctx context.Context, req Request, dir string, c claiming) (*snapshot.Survey, error) {
 	s, err := r.commits.Survey(dir)
 	if s != nil {
-		c.keepGuard(s)
+		c.keepGuard(s.Settings)
 	}
 	switch {
 	case err != nil && s != nil && !s.Damaged && c.action == ActionReap && !slices.ContainsFunc(s.Items, func(it *snapshot.Item) bool { return it.Due(s.Now) }):
@@ -100,3 +126,5 @@ func (r *Reaper) prepare(ctx context.Context, req Request, dir string, c claimin
 	}
 	return s, unsettled
 }
+
+func isLeak(note journal.Note) bool { return note.Kind == journal.Leak }

@@ -57,7 +57,7 @@ func (w work) Pass(ctx context.Context, t loop.Target, last loop.Result[memo]) (
 	var surveyed *snapshot.Survey
 	if t.IsTable {
 		steps, result.Err = w.r.pass(ctx, w.req, t.Dir, claiming{
-			action: ActionReap, wanted: w.r.due, planned: func(s *snapshot.Survey) { surveyed = s }, promised: last.Memo.promised,
+			action: ActionReap, wanted: w.r.due, unchanged: func(s *snapshot.Survey) { surveyed = s }, promised: last.Memo.promised,
 		})
 	} else {
 		steps, result.Err = w.r.ReapFolder(ctx, w.req, t.Dir)

@@ -141,6 +141,9 @@ func (t *Table) WasRecorded() bool { return t.inner().WasRecorded() }
 // SetRecorded spares later passes over a quiet table from reading its record.
 func (t *Table) SetRecorded() { t.inner().SetRecorded() }
 
+// ExpectCleaned is told of a tablestatus that only claims or archives this one's entries, and so makes no version.
+func (t *Table) ExpectCleaned(status []byte) { t.inner().ExpectCleaned(status) }
+
 // TraceRecall returns first, which is to lead tablestatus, with the trace of a recall that changes the table's rows.
 func (s *Survey) TraceRecall(first *carbon.Entry, change *Change) *carbon.Entry {
 	return s.facts.TraceRecall(first, change)

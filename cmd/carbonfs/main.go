@@ -36,6 +36,7 @@ func main() {
 	// Left to itself, Go exits with 2 after a panic. That code means a mistake in
 	// the command line, after which systemd does not start us again.
 	debug.SetTraceback("crash")
+	boundGarbage()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 	os.Exit(run(ctx, os.Args, os.Stdin, os.Stdout, os.Stderr))

@@ -20,7 +20,11 @@ import (
 	"carbonfs/store"
 )
 
-const remotePoll = 5 * time.Second
+const (
+	remotePoll = 5 * time.Second
+	// outlookWait is how long the reaper lets the mount first work out what is counting down.
+	outlookWait = 10 * time.Second
+)
 
 func backgroundFlag() cli.Flag {
 	return onceFlag("background", "return once the mount is ready, and leave it running")
@@ -111,11 +115,19 @@ func mount(o *opened, point string, greet func(point string)) error {
 		o.log.Info("mounted; passthrough is active", "store", o.w.Store.URL(root), "mountpoint", m.Point())
 	}
 	o.notify(daemon.SdNotifyReady)
-	o.announce(m.Point(), greet)
+	looked := o.announce(m.Point(), greet)
 	ctx, stop := context.WithCancel(o.Context.Context)
 	var reaping sync.WaitGroup
 	if loop != nil {
-		reaping.Go(func() { loop.Run(ctx) })
+		reaping.Go(func() {
+			// Two first looks at a huge table would need twice the memory.
+			select {
+			case <-looked:
+			case <-ctx.Done():
+			case <-time.After(outlookWait):
+			}
+			loop.Run(ctx)
+		})
 	}
 	select {
 	case <-ctx.Done():
@@ -130,7 +142,8 @@ func mount(o *opened, point string, greet func(point string)) error {
 }
 
 // announce says where the trash is and, once it has looked, what will be deleted when.
-func (o *opened) announce(point string, greet func(string)) {
+// The channel is closed once it has looked.
+func (o *opened) announce(point string, greet func(string)) <-chan struct{} {
 	out, root := o.App.Writer, o.w.Store.Root()
 	say(out, "Mounted %s on %s.", o.w.Store.URL(root), point)
 	if o.storeIsTable() {
@@ -141,8 +154,9 @@ func (o *opened) announce(point string, greet func(string)) {
 	if greet != nil {
 		greet(point)
 	}
-	small, outlook := make(chan bool, 1), make(chan string, 1)
+	small, outlook, looked := make(chan bool, 1), make(chan string, 1), make(chan struct{})
 	go func() {
+		defer close(looked)
 		found := o.w.Discover(root, nil)
 		small <- len(found.Tables) <= 100
 		outlook <- o.outlook(found)
@@ -150,7 +164,7 @@ func (o *opened) announce(point string, greet func(string)) {
 	launcher := launcherOf(o.Context)
 	if launcher == nil {
 		go func() { say(out, "%s", <-outlook) }()
-		return
+		return looked
 	}
 	// The launcher waits only for a store that is quickly looked over.
 	quick, _ := within(small, 2*time.Millisecond)
@@ -163,6 +177,7 @@ func (o *opened) announce(point string, greet func(string)) {
 	launcher.ready()
 	_ = os.Chdir("/") // Staying would only keep the user's folder in use.
 	go func() { o.log.Info(<-outlook) }()
+	return looked
 }
 
 func within[T any](c <-chan T, limit time.Duration) (value T, ok bool) {

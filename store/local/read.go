@@ -86,11 +86,9 @@ func (s *Store) List(dir string) ([]fs.FileInfo, error) {
 		}
 		_, _, names = unix.ParseDirent(buf[:n], -1, names)
 	}
-	backing := make([]fileInfo, len(names))
 	infos := make([]fs.FileInfo, 0, len(names))
-	for i, name := range names {
-		info := &backing[i]
-		info.name = name
+	for _, name := range names {
+		info := &fileInfo{name: name}
 		switch err := unix.Fstatat(fd, name, info.raw(), unix.AT_SYMLINK_NOFOLLOW); {
 		case err == nil:
 			infos = append(infos, info)

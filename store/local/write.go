@@ -114,7 +114,14 @@ func (s *Store) rename(from, to string, do func(int, string, int, string) error)
 func (s *Store) Remove(name string) error { return s.unlink(name, 0) }
 
 // RemoveDir implements store.Store.
-func (s *Store) RemoveDir(name string) error { return s.unlink(name, unix.AT_REMOVEDIR) }
+func (s *Store) RemoveDir(name string) error {
+	// Linux frees a folder's blocks with its last reference. Without this one it
+	// would do so under the parent's lock, and other removals there would wait.
+	if fd, err := s.open(name, unix.O_PATH, 0); err == nil {
+		defer closeFD(fd)
+	}
+	return s.unlink(name, unix.AT_REMOVEDIR)
+}
 
 func (s *Store) unlink(name string, flags int) error {
 	return failed("remove", name, s.inParent(name, func(dir int, base string) error {

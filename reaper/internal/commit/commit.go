@@ -111,7 +111,10 @@ func (c *Committer) ready(plans []*Plan, by string) error {
 		if err := c.writeEarly(p); err != nil {
 			return err
 		}
-		if p.encode(by); len(p.Table.Entries) <= largeTable {
+		if p.encode(by); p.Cleans && p.status != nil {
+			p.Table.ExpectCleaned(p.status)
+		}
+		if len(p.Table.Entries) <= largeTable {
 			continue
 		}
 		// A first sync waits for all that the disk has queued. No engine need wait with it.

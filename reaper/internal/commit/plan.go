@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"io/fs"
 	"slices"
+	"strings"
 	"time"
 
 	"carbonfs/snapshot"
@@ -48,6 +49,8 @@ type Plan struct {
 	Timed bool
 	// Tidy asks for the journal to be put in order even if nothing else changes.
 	Tidy bool
+	// Cleans is set if it leaves the live entries as they are.
+	Cleans bool
 
 	// edits replaces entries, or with nil drops them. added go at the end.
 	edits map[*carbon.Entry]*carbon.Entry
@@ -150,7 +153,8 @@ func (p *Plan) Put(note journal.Note) {
 
 // Step adds a step, and returns it for filling in.
 func (p *Plan) Step(action, segment, detail string) *Step {
-	p.Steps = append(p.Steps, Step{Table: p.Table.Name, Action: action, Segment: segment, Detail: detail})
+	// An id is a piece of the text of tablestatus, all of which would live as long as the step.
+	p.Steps = append(p.Steps, Step{Table: p.Table.Name, Action: action, Segment: strings.Clone(segment), Detail: detail})
 	return &p.Steps[len(p.Steps)-1]
 }
 

@@ -14,12 +14,12 @@ import (
 
 // Contents reads a segment's indexes, and checks that every data file and delta is there and whole.
 func (s *Survey) Contents(segment rules.Segment) (*rules.Contents, error) {
-	return s.contents.get(journal.KeyOf(segment.Entry), func() (*rules.Contents, error) {
+	return cachedRead(s.contents, journal.KeyOf(segment.Entry), func() (*rules.Contents, error) {
 		c := &counting{Survey: s, Segment: segment, deletions: map[string]carbon.Deletion{}}
 		c.found.Opaque = segment.Streamed || segment.Foreign
 		err := c.count()
 		return new(c.found), err
-	})
+	}, func(c *rules.Contents) int { return len(c.Folders) })
 }
 
 // counting reads the contents of one segment.

@@ -241,7 +241,7 @@ func (s *Survey) LostData(items []*Item, thorough bool) (lost []*Item) {
 
 func (s *Survey) looksGone(e *carbon.Entry) bool {
 	segments, err := s.listing(carbon.SegmentsDir)
-	folders, foldersErr := s.listing(carbon.FactDir)
-	return err == nil && foldersErr == nil && (e.SegmentFile != "" && !segments.has(e.SegmentFile) ||
-		len(folders.files) > 0 && !folders.has(carbon.SegmentName(e.ID)))
+	folders, foldersErr := s.segmentDirs()
+	_, hasFolder := slices.BinarySearch(folders.ids, e.ID)
+	return err == nil && foldersErr == nil && (e.SegmentFile != "" && !segments.has(e.SegmentFile) || !folders.isEmpty && !hasFolder)
 }

@@ -10,6 +10,7 @@ import (
 
 	"carbonfs/snapshot/carbon"
 	"carbonfs/snapshot/internal/rules"
+	"carbonfs/snapshot/journal"
 	"carbonfs/store"
 )
 
@@ -140,14 +141,20 @@ func (t *Table) readListing(dir string) (*listing, error) {
 	if err != nil && !store.IsMissing(err) {
 		return nil, err
 	}
+	l := newListing(dir, infos)
+	l.missing = err != nil
+	return l, nil
+}
+
+func newListing(dir string, infos []fs.FileInfo) *listing {
 	slices.SortFunc(infos, func(a, b fs.FileInfo) int { return strings.Compare(a.Name(), b.Name()) })
-	l := &listing{files: make([]File, len(infos)), missing: err != nil}
+	l := &listing{files: make([]File, len(infos))}
 	for i, info := range infos {
 		if l.files[i] = fileIn(dir, info); info.IsDir() != (l.files[i].Name.Kind == carbon.Temporary) {
 			l.files[i].Name = carbon.Name{}
 		}
 	}
-	return l, nil
+	return l
 }
 
 func listingOf(files []File) *listing {
@@ -155,13 +162,42 @@ func listingOf(files []File) *listing {
 	return &listing{files: files}
 }
 
-func (t *Table) segmentListing() (*listing, error) {
+// shownSegmentFiles lists the .segment files of the live and the just retired segments.
+func (t *Table) shownSegmentFiles() (*listing, error) {
 	return t.segmentFiles.get(func() (*listing, error) {
-		l, err := t.readListing(carbon.SegmentsDir)
-		if err == nil {
-			t.grew(len(l.files) * fileSize)
+		wanted := map[string]bool{}
+		for _, e := range t.Entries {
+			if rules.IsShown(e) || !t.left[journal.KeyOf(e)].IsZero() {
+				wanted[e.SegmentFile] = true
+			}
 		}
-		return l, err
+		infos, err := t.list(carbon.SegmentsDir)
+		if err != nil {
+			return nil, err
+		}
+		l := newListing(carbon.SegmentsDir, slices.DeleteFunc(infos, func(info fs.FileInfo) bool { return !wanted[info.Name()] }))
+		t.grew(len(l.files) * fileSize)
+		return l, nil
+	})
+}
+
+// segmentDirs is Fact/Part0. ids are those of its segments' folders, sorted as text.
+type segmentDirs struct {
+	ids     []string
+	isEmpty bool
+}
+
+func (s *Survey) segmentDirs() (segmentDirs, error) {
+	return s.ownDirs.get(func() (segmentDirs, error) {
+		infos, err := s.list(carbon.FactDir)
+		dirs := segmentDirs{isEmpty: len(infos) == 0}
+		for _, info := range infos {
+			if id, ok := carbon.SegmentID(info.Name()); ok && info.IsDir() {
+				dirs.ids = append(dirs.ids, id)
+			}
+		}
+		slices.Sort(dirs.ids)
+		return dirs, err
 	})
 }
 

@@ -71,6 +71,7 @@ func (w *Warehouse) load(dir string, prev *Table, now stamp) (*Table, error) {
 		return prev, nil
 	}
 	t.index(prev)
+	t.inheritRecorded(prev, version.status)
 	return t, nil
 }
 

@@ -32,7 +32,7 @@ type layout struct {
 
 func (t *Table) readLayout() (*layout, error) {
 	return t.layout.get(func() (*layout, error) {
-		segments, err := t.segmentListing()
+		segments, err := t.shownSegmentFiles()
 		if err != nil {
 			return nil, err
 		}

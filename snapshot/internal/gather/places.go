@@ -108,7 +108,7 @@ func (t *Table) readIndexes(p place, in *listing) (indexed, error) {
 // leads to in the segment's own folder. It is nil if that cannot be told.
 func (t *Table) OwnFiles(e *carbon.Entry) (map[string]bool, error) {
 	return t.ownFiles.get(e.ID, func() (map[string]bool, error) {
-		segments, err := t.segmentListing()
+		segments, err := t.shownSegmentFiles()
 		if err != nil || e.Streamed {
 			return nil, err
 		}

@@ -2,6 +2,7 @@ package gather
 
 import (
 	"errors"
+	"hash/maphash"
 	"slices"
 
 	"carbonfs/snapshot/carbon"
@@ -61,6 +62,21 @@ func (t *Table) WasRecorded() bool { return t.recorded.Load() }
 
 // SetRecorded spares later passes over a quiet table from reading its record.
 func (t *Table) SetRecorded() { t.recorded.Store(true) }
+
+// ExpectCleaned is told of a tablestatus that only claims or archives this one's entries.
+// That makes no version, so the record will need no look if it needs none now.
+func (t *Table) ExpectCleaned(status []byte) {
+	if t.WasRecorded() {
+		t.cleaned.Store(maphash.Bytes(t.w.seed, status))
+	}
+}
+
+func (t *Table) inheritRecorded(prev *Table, statusSum uint64) {
+	if prev != nil && prev.cleaned.Load() == statusSum {
+		t.recorded.Store(true)
+		t.cleaned.Store(statusSum)
+	}
+}
 
 // RecordIsCurrent reports whether the record is still as it was read.
 func (v *Versions) RecordIsCurrent() bool {

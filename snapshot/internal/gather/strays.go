@@ -32,13 +32,12 @@ func (sc *scanning) stray(id string, file File, aside bool) error {
 }
 
 func (sc *scanning) segmentFolders() error {
-	folders, err := sc.listing(carbon.FactDir)
+	folders, err := sc.segmentDirs()
 	if err != nil {
 		return err
 	}
-	for _, folder := range folders.files {
-		id, ok := carbon.SegmentID(folder.Info.Name())
-		if !ok || !folder.Info.IsDir() || sc.meta.ByID(id) != nil {
+	for _, id := range folders.ids {
+		if sc.meta.ByID(id) != nil {
 			continue
 		}
 		in, err := sc.listing(carbon.SegmentDir(id))

@@ -61,7 +61,9 @@ type Survey struct {
 	strayFiles lazyBy[journal.Key, *Files]
 	files      *weighed[journal.Key, *Files]
 	folders    *weighed[string, *listing]
-	contents   lazyBy[journal.Key, *rules.Contents]
+	contents   *weighed[journal.Key, *rules.Contents]
+	// ownDirs is all that is kept of Fact/Part0, which can be long.
+	ownDirs lazy[segmentDirs]
 	history    lazy[[]*carbon.Entry]
 	sharedDirs lazy[[]string]
 	indexDirs  lazy[[]string]
@@ -122,6 +124,7 @@ func (s *Survey) Assuming(notes []journal.Note) *Survey {
 func (w *Warehouse) surveyAlone(t *Table, purpose Purpose) *Survey {
 	s := &Survey{Table: t, Now: w.Now(), purpose: purpose, Frozen: t.flaw, Damaged: t.flaw != nil, stage: rules.Read(t.readStage())}
 	s.files, s.folders = newWeighed[journal.Key, *Files](surveyBytes), newWeighed[string, *listing](surveyBytes)
+	s.contents = newWeighed[journal.Key, *rules.Contents](surveyBytes)
 	var err error
 	s.Settings, err = w.Settings(t.Dir, purpose)
 	s.freeze(err, true)

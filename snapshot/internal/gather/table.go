@@ -68,8 +68,10 @@ type derived struct {
 	ownFiles     lazyMap[map[string]bool]
 	indexFolders sync.Map
 	// bytes is roughly what all that takes in memory.
-	bytes    atomic.Int64
+	bytes atomic.Int64
+	// recorded is set once the record has the table's versions. cleaned is the sum of a tablestatus that has no others.
 	recorded atomic.Bool
+	cleaned  atomic.Uint64
 }
 
 func (t *Table) index(prev *Table) {

@@ -23,6 +23,8 @@ const MaxBytes = 1 << 30
 
 const (
 	format = 1
+	// lineSize is roughly the length of a line without its entries.
+	lineSize = 100
 	// latest is the last millisecond of the year 9999, after which a time has no name.
 	latest = 253402300799999
 )
@@ -70,6 +72,14 @@ func Header() []byte { return fmt.Appendf(nil, "{\"carbonfs-history\":%d}\n", fo
 
 // Append encodes lines after out.
 func Append(out []byte, lines ...Line) []byte {
+	size := 0
+	for i := range lines {
+		size += lineSize
+		for _, entry := range lines[i].Put {
+			size += len(entry.JSON())
+		}
+	}
+	out = slices.Grow(out, size)
 	for _, line := range lines {
 		e := encoded{Line: line, Entries: make([]json.RawMessage, len(line.Put))}
 		for i, entry := range line.Put {
@@ -98,6 +108,7 @@ func Parse(data []byte) (lines []Line, torn bool, err error) {
 	if h.Format > format {
 		return nil, false, fmt.Errorf("it has version %d, from a newer carbonfs than this one", h.Format)
 	}
+	lines = slices.Grow(lines, bytes.Count(rest, []byte("}\n")))
 	for number := 2; len(rest) > 0; number++ {
 		var text []byte
 		text, rest, whole = bytes.Cut(rest, []byte("\n"))

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"carbonfs/cmd/carbonfs/e2e/internal/rig"
+	"carbonfs/reaper"
 	"carbonfs/snapshot/carbon"
 	"carbonfs/store/storetest"
 )
@@ -32,7 +33,7 @@ func BenchmarkLongHistory(b *testing.B) {
 			rig.Must(b, history.Sync())
 			rig.Must(b, history.Close())
 			defer rig.ExpectSegments(b, root, 2)
-			return longestHold(b, root)
+			return longestHold(b, root, (*reaper.Reaper).Reap)
 		}
 	}
 	long := scaled(200_000)

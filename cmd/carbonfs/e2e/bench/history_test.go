@@ -1,14 +1,18 @@
 package bench_test
 
 import (
+	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	"carbonfs/cmd/carbonfs/e2e/internal/rig"
+	"carbonfs/reaper"
 	"carbonfs/snapshot"
 	"carbonfs/store/storetest"
 )
@@ -48,6 +52,58 @@ func BenchmarkRestore(b *testing.B) {
 		}
 		return timed(func() { rig.Output(b, binary, args...) })
 	})
+
+	var holds []time.Duration
+	for range 3 {
+		root, remove := scratchStore(b, storetest.Synthetic{Live: count + 1})
+		first := reaper.Restoring{Name: versionsOf(b, root)[0].Version}
+		holds = append(holds, longestHold(b, root, func(r *reaper.Reaper, ctx context.Context, req reaper.Request, dir string) ([]reaper.Step, error) {
+			return r.Restore(ctx, req, dir, first)
+		}))
+		remove()
+	}
+	printHold("Longest hold of `tablestatus.lock` in that restore", median(holds))
+}
+
+// newestVersion returns the first table's folder in a mount, and the same in its newest version.
+func newestVersion(b *testing.B, root string) (live, past string) {
+	versions := versionsOf(b, root)
+	live = filepath.Join(mount(b, root).settle(b).dir, storetest.SyntheticTable(0))
+	return live, filepath.Join(live, snapshot.HistoryName, versions[len(versions)-1].Version, filepath.Base(live))
+}
+
+func BenchmarkReadingAVersion(b *testing.B) {
+	const against, large, small = "The live view", 1 << 20, 4 << 10
+	inTable := func(root string) (names []string) {
+		for _, name := range filesIn(b, root, ".carbondata") {
+			names = append(names, strings.TrimPrefix(name, storetest.SyntheticTable(0)))
+		}
+		return names
+	}
+	buffer, offsets := make([]byte, large), make([]int64, scaled(256))
+	for i := range offsets {
+		offsets[i] = int64(i) * large
+	}
+	root, _ := scratchStore(b, storetest.Synthetic{Live: 1, DataFiles: 1, DataBytes: len(offsets) * large})
+	names := inTable(root)
+	live, past := newestVersion(b, root)
+	scan := func(dir string) { readAt(b, dir+names[0], buffer, offsets...) }
+	compare("Sequential 1 MiB reads in a version", against, 1.1, 31, warm(scan, past), warm(scan, live))
+
+	segments := scaled(1000)
+	root, _ = scratchStore(b, storetest.Synthetic{Live: segments, DataBytes: small})
+	names = inTable(root)
+	live, past = newestVersion(b, root)
+	read := func(dir string) {
+		for _, name := range names {
+			readAt(b, dir+name, buffer[:small], 0)
+		}
+	}
+	compare("Open, read and close "+commas(len(names))+" files of 4 KiB in a version", against, 1.1, 15, warm(read, past), warm(read, live))
+	list := func(dir string) {
+		rig.Equal(b, "data files listed", bytes.Count(rig.Output(b, "ls", "-lR", dir+"/Fact"), []byte(".carbondata\n")), len(names))
+	}
+	compare("`ls -lR` over "+commas(segments)+" segments in a version", against, 1.1, 15, warm(list, past), warm(list, live))
 }
 
 func BenchmarkRecordOneCommit(b *testing.B) {

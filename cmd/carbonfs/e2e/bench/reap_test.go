@@ -1,6 +1,7 @@
 package bench_test
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"os"
@@ -59,20 +60,20 @@ func BenchmarkReapCompacted(b *testing.B) {
 		}))
 }
 
-// longestHold reaps the first table in this process, and returns the longest that it held tablestatus.lock.
-func longestHold(b *testing.B, root string) (longest time.Duration) {
+// longestHold changes the first table in this process, and returns the longest that it held tablestatus.lock.
+func longestHold(b *testing.B, root string, change func(*reaper.Reaper, context.Context, reaper.Request, string) ([]reaper.Step, error)) (longest time.Duration) {
 	st, err := store.Open(root, store.Options{})
 	rig.Must(b, err)
 	locks := store.NewLocks(st, store.Options{})
 	r := reaper.New(snapshot.New(st, locks, snapshot.Options{Now: time.Now}), reaper.Config{
 		LockHeld: func(held time.Duration) { longest = max(longest, held) },
 	})
-	_, err = r.Reap(b.Context(), reaper.Request{By: "benchmark"}, filepath.Join(st.Root(), storetest.SyntheticTable(0)))
+	_, err = change(r, b.Context(), reaper.Request{By: "benchmark"}, filepath.Join(st.Root(), storetest.SyntheticTable(0)))
 	rig.Must(b, err)
 	rig.Must(b, locks.Close())
 	rig.Must(b, st.Close())
 	if longest == 0 {
-		b.Fatal("the reap took no lock")
+		b.Fatal("the change took no lock")
 	}
 	return longest
 }
@@ -83,14 +84,16 @@ func BenchmarkLockHold(b *testing.B) {
 		var holds []time.Duration
 		for range 3 {
 			root, remove := scratchStore(b, storetest.Synthetic{Deleted: due, Live: entries - due, Retired: rig.LongAgo()})
-			holds = append(holds, longestHold(b, root))
+			holds = append(holds, longestHold(b, root, (*reaper.Reaper).Reap))
 			rig.ExpectSegments(b, root, entries-due)
 			remove()
 		}
-		held := median(holds)
-		printRow(fmt.Sprintf("Longest hold of `tablestatus.lock`, reaping %s of %s entries", commas(due), commas(entries)),
-			"", "< 100 ms", millis(held), held < 100*time.Millisecond)
+		printHold(fmt.Sprintf("Longest hold of `tablestatus.lock`, reaping %s of %s entries", commas(due), commas(entries)), median(holds))
 	}
+}
+
+func printHold(work string, held time.Duration) {
+	printRow(work, "", "< 100 ms", millis(held), held < 100*time.Millisecond)
 }
 
 // cost runs carbonfs, and returns its time and its peak memory in bytes. GNU time

@@ -58,7 +58,11 @@ func Infer(facts Facts, recorded []record.Line) (*History, error) {
 	if len(lines) == 0 {
 		return &History{Versions: known}, nil
 	}
-	h := &History{Versions: join(slices.Concat(recorded, lines)), Unrecorded: lines}
+	all := lines
+	if len(recorded) > 0 {
+		all = slices.Concat(recorded, lines)
+	}
+	h := &History{Versions: join(all), Unrecorded: lines}
 	if last := &h.Versions[len(h.Versions)-1]; (last.Action == Update || last.Action == Delete) && in.isRunning() {
 		h.Running, last.Doubt = true, "its statement has not finished"
 	}

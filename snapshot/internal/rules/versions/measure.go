@@ -108,9 +108,16 @@ func sum(spans []span, count int) []Standing {
 		standings[i].Rows, standings[i].Counted = rows[i], uncounted[i] == 0
 		rows[i+1], uncounted[i+1] = rows[i+1]+rows[i], uncounted[i+1]+uncounted[i]
 	}
-	lacking := slices.DeleteFunc(slices.Clone(spans), func(s span) bool { return s.Lack == nil })
+	var lacking, refused []span
+	for _, s := range spans {
+		if s.Lack != nil {
+			lacking = append(lacking, s)
+		}
+		if s.Refusal != nil {
+			refused = append(refused, s)
+		}
+	}
 	firstOver(lacking, count, func(i int, s *span) { standings[i].Lack = s.Lack })
-	refused := slices.DeleteFunc(slices.Clone(spans), func(s span) bool { return s.Refusal == nil })
 	firstOver(refused, count, func(i int, s *span) { standings[i].Refusal = s.Refusal })
 	expiring := slices.DeleteFunc(spans, func(s span) bool { return s.Deadline.IsZero() })
 	slices.SortFunc(expiring, func(a, b span) int { return a.Deadline.Compare(b.Deadline) })

@@ -74,6 +74,7 @@ func (in *inference) replay() (lines []record.Line) {
 	slices.SortFunc(in.doubts, func(a, b doubt) int { return cmp.Or(cmp.Compare(a.from, b.from), cmp.Compare(a.why, b.why)) })
 	live, last, doubts := maps.Clone(in.baseState), in.base, in.doubts
 	var longest doubt
+	lines = slices.Grow(lines, len(events))
 	for _, e := range events {
 		for ; len(doubts) > 0 && doubts[0].from <= e.at; doubts = doubts[1:] {
 			if doubts[0].to > longest.to {

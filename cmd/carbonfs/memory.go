@@ -1,0 +1,23 @@
+package main
+
+import (
+	"os"
+	"runtime"
+	"runtime/debug"
+	runtimemetrics "runtime/metrics"
+)
+
+// Go lets the heap grow to twice what is in use before it collects. Past
+// roomyHeap, a sixth more has to do: that costs time, and only on huge tables.
+const roomyHeap = 320 << 20
+
+// boundGarbage sets the runtime's soft limit anew after each collection, unless the user has set either knob.
+func boundGarbage() {
+	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
+		return
+	}
+	samples := []runtimemetrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	runtimemetrics.Read(samples)
+	debug.SetMemoryLimit(max(roomyHeap, int64(samples[0].Value.Uint64())/6*7))
+	runtime.AddCleanup(new([16]*byte), func(struct{}) { boundGarbage() }, struct{}{})
+}
