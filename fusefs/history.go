@@ -31,11 +31,7 @@ type historyPicture struct {
 
 // historyOf checks the store first if fresh is set.
 func (f *fileSystem) historyOf(tb *table, fresh bool) (*historyPicture, error) {
-	maxAge := whileWatched
-	if fresh {
-		maxAge = 0
-	}
-	t, err := f.picture(tb, maxAge)
+	t, err := f.picture(tb, maxAgeIf(fresh))
 	if err != nil {
 		return nil, err
 	}
@@ -95,7 +91,9 @@ func (f *fileSystem) historyFolderOf(tb *table) (found, error) {
 	if err != nil {
 		return found{}, err
 	}
-	return folderLike(snapshot.HistoryName, tableHistory, metadata), nil
+	c := folderLike(snapshot.HistoryName, tableHistory, metadata)
+	c.nameTTL = f.insideEntry()
+	return c, nil
 }
 
 // versionFolder is the folder of a version, or with rel one below it.
@@ -135,7 +133,11 @@ func (f *fileSystem) findInHistory(history *node, name string) (found, error) {
 	if err != nil {
 		return found{}, err
 	}
-	return p.versionFolder(name, tree.Version, "", tree.At), nil
+	c := p.versionFolder(name, tree.Version, "", tree.At)
+	if name == tree.Version { // A time may come to mean a later version.
+		c.nameTTL = f.insideEntry()
+	}
+	return c, nil
 }
 
 // pastChild describes what a version has at rel, which is relative to its table.
@@ -155,14 +157,18 @@ func (f *fileSystem) pastChild(p *historyPicture, tree *snapshot.VersionTree, re
 		c.kind, c.detail = past, &detail{version: tree.Version, rel: rel, real: n.Path, top: n.Top}
 	}
 	c.ttl = f.brief
+	// Only a change to the table moves a version's files. With other users the kernel must keep asking, since each has its own access.
+	if n.Text == nil && !f.cfg.AllowOther && rel != "." && rel != carbon.MetadataDir && rel != carbon.LockDir {
+		c.settled, c.stamp, c.ttl = true, p.table.Version, f.long
+	}
 	return c
 }
 
 // childrenInVersion returns a folder's children, or with a name just that one.
-func (f *fileSystem) childrenInVersion(parent *node, name string, caller *fuse.Caller) ([]found, error) {
+func (f *fileSystem) childrenInVersion(parent *node, name string, caller *fuse.Caller) (answer, error) {
 	p, tree, err := f.versionOf(parent.in, parent.detail.version, false)
 	if err != nil {
-		return nil, err
+		return answer{}, err
 	}
 	nodes, dir := tree.Folders[parent.detail.rel], parent.detail.rel
 	if dir == "" {
@@ -171,7 +177,7 @@ func (f *fileSystem) childrenInVersion(parent *node, name string, caller *fuse.C
 	if name != "" {
 		n, ok := nodes[name]
 		if !ok {
-			return nil, syscall.ENOENT
+			return answer{}, syscall.ENOENT
 		}
 		nodes = map[string]snapshot.Node{name: n}
 	}
@@ -183,23 +189,19 @@ func (f *fileSystem) childrenInVersion(parent *node, name string, caller *fuse.C
 		}
 		if home := path.Dir(n.Path); n.Path != "" && !reachable[home] {
 			if reachable[home] = f.mayReach(caller, n.Top, n.Path); !reachable[home] {
-				return nil, syscall.EACCES
+				return answer{}, syscall.EACCES
 			}
 		}
 		children = append(children, f.pastChild(p, tree, rel, n))
 	}
-	return children, nil
+	return answer{children, parent.in, p.table.Version}, nil
 }
 
-func (f *fileSystem) findInVersion(parent *node, name string, caller *fuse.Caller) (found, error) {
+func (f *fileSystem) findInVersion(parent *node, name string, caller *fuse.Caller) (answer, error) {
 	if c, ok := f.findInMemory(parent, name); ok {
-		return c, nil
+		return answer{children: []found{c}, in: parent.in}, nil
 	}
-	children, err := f.childrenInVersion(parent, name, caller)
-	if err != nil {
-		return found{}, err
-	}
-	return children[0], nil
+	return f.childrenInVersion(parent, name, caller)
 }
 
 // isPastText reports whether a node is a version's tablestatus or schema, which are made up.

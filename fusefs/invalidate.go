@@ -83,8 +83,8 @@ func (f *fileSystem) catchUp(tb *table, t *snapshot.Table) {
 	var folders []*node
 	var visit func(n *node, rel string)
 	visit = func(n *node, rel string) {
-		var stamp uint64
-		if t != nil && n.settled {
+		stamp := version
+		if t != nil && n.settled && n.kind != past {
 			stamp = t.Stamp(rel, n.isDir)
 		}
 		switch {
@@ -96,7 +96,7 @@ func (f *fileSystem) catchUp(tb *table, t *snapshot.Table) {
 			f.dropName(n)
 		}
 		for name, c := range n.children {
-			if c.kind == inside {
+			if c.kind == inside || c.kind == tableHistory || c.kind == past {
 				visit(c, child(rel, name))
 			}
 		}
@@ -105,7 +105,7 @@ func (f *fileSystem) catchUp(tb *table, t *snapshot.Table) {
 	f.mu.Unlock()
 	for _, n := range folders {
 		f.server.InodeNotify(n.id, 0, 0)
-		if n != tb.root && (t == nil || !t.ShowsFolder(n.rel())) {
+		if n != tb.root && (t == nil || n.kind == inside && !t.ShowsFolder(n.rel())) {
 			f.mu.Lock()
 			f.dropName(n)
 			f.mu.Unlock()

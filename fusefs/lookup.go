@@ -69,7 +69,7 @@ func (f *fileSystem) lookUp(parent *node, name string, caller *fuse.Caller) (ans
 	case tableHistory:
 		return one(f.findInHistory(parent, name))
 	case past:
-		return one(f.findInVersion(parent, name, caller))
+		return f.findInVersion(parent, name, caller)
 	case folderTrash:
 		return one(f.findInFolderTrash(parent, name, caller))
 	default:

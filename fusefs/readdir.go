@@ -163,7 +163,7 @@ func (f *fileSystem) list(n *node, caller *fuse.Caller) (answer, error) {
 	case tableHistory:
 		children, err = f.listHistory(n)
 	case past:
-		children, err = f.childrenInVersion(n, "", caller)
+		return f.childrenInVersion(n, "", caller)
 	case folderTrash:
 		children, err = f.listFolderTrash(n)
 	default:

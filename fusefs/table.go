@@ -15,6 +15,14 @@ import (
 // whileWatched accepts a picture for as long as no change to it is known of.
 const whileWatched time.Duration = -1
 
+// maxAgeIf accepts no picture from before now if fresh is set.
+func maxAgeIf(fresh bool) time.Duration {
+	if fresh {
+		return 0
+	}
+	return whileWatched
+}
+
 // table is a table that the kernel has looked into.
 type table struct {
 	dir  string

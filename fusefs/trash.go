@@ -27,11 +27,7 @@ type trashPicture struct {
 
 // trashOf checks the store first if fresh is set.
 func (f *fileSystem) trashOf(tb *table, fresh bool) (*trashPicture, error) {
-	maxAge := whileWatched
-	if fresh {
-		maxAge = 0
-	}
-	t, err := f.picture(tb, maxAge)
+	t, err := f.picture(tb, maxAgeIf(fresh))
 	if err != nil {
 		return nil, err
 	}

@@ -127,7 +127,6 @@ func (c *claims) preview(p *commit.Plan) {
 	}
 }
 
-
 // planClaims claims what is wanted, and brings the journal and the marks up to date.
 func (r *Reaper) planClaims(req Request, s *snapshot.Survey, c claiming) (*commit.Plan, error) {
 	p := commit.NewPlan(s)

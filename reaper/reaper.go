@@ -83,9 +83,10 @@ type Reaper struct {
 	commits *commit.Committer
 	guard   *guard.Guard
 
-	pace      *rate.Limiter
-	slots     chan struct{}
-	reserving sync.Mutex
+	pace         *rate.Limiter
+	slots        chan struct{}
+	reserving    sync.Mutex
+	lastDatabase atomic.Pointer[knownDatabase]
 	// loop, while one runs, is told of changes.
 	loop atomic.Pointer[Loop]
 }

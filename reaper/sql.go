@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"carbonfs/snapshot"
 	"carbonfs/store"
@@ -65,18 +66,36 @@ func (r *Reaper) isNameInUse(folder, name string) bool {
 	})
 }
 
+// knownDatabase spares the tables of one mv from each listing their folder.
+type knownDatabase struct {
+	folder, name string
+	until        time.Time
+}
+
 // database returns the prefix of the tables in a folder. It takes a folder
 // that has x.db folders for a warehouse, whose own tables are in default.
 func (r *Reaper) database(folder string) string {
 	db, isDB := strings.CutSuffix(path.Base(folder), ".db")
+	if isDB {
+		return identifier(db) + "."
+	}
+	began := time.Now()
+	if known := r.lastDatabase.Load(); known != nil && known.folder == folder && began.Before(known.until) {
+		return known.name
+	}
 	infos, err := r.st.List(folder)
-	if !isDB && slices.ContainsFunc(infos, func(i fs.FileInfo) bool { return i.IsDir() && strings.HasSuffix(i.Name(), ".db") }) {
+	if slices.ContainsFunc(infos, func(i fs.FileInfo) bool { return i.IsDir() && strings.HasSuffix(i.Name(), ".db") }) {
 		db = "default"
-	} else if !isDB && err != nil && !store.IsMissing(err) {
+	} else if err != nil && !store.IsMissing(err) {
 		db = "<its database>"
 	}
-	return identifier(db) + "."
+	if db = identifier(db) + "."; len(infos) > manyTables {
+		r.lastDatabase.Store(&knownDatabase{folder, db, began.Add(time.Second)})
+	}
+	return db
 }
+
+const manyTables = 100
 
 var bareIdentifier = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 

@@ -3,7 +3,6 @@ package carbon
 import (
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
@@ -232,11 +231,13 @@ func (e *Entry) set(key, value string) {
 	}
 }
 
-func number(text string) int64 {
+func number(text string) (n int64) {
 	if !digits(text) {
 		return 0
 	}
-	n, _ := strconv.ParseInt(text, 10, 64) // digits has checked it.
+	for i := range len(text) {
+		n = 10*n + int64(text[i]-'0')
+	}
 	return n
 }
 

@@ -155,9 +155,12 @@ func LoadNumber(id string) int64 {
 
 // CompareIDs orders ids as people do: 0, 0.1, 0.2, 0.10, 1.
 func CompareIDs(a, b string) int {
-	_, levelA, _ := strings.Cut(a, ".")
-	_, levelB, _ := strings.Cut(b, ".")
-	return cmp.Or(cmp.Compare(LoadNumber(a), LoadNumber(b)), cmp.Compare(number(levelA), number(levelB)))
+	loadA, levelA, _ := strings.Cut(a, ".")
+	loadB, levelB, _ := strings.Cut(b, ".")
+	if order := cmp.Compare(number(loadA), number(loadB)); order != 0 {
+		return order
+	}
+	return cmp.Compare(number(levelA), number(levelB))
 }
 
 // digits accepts only what fits an int64.

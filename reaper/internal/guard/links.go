@@ -10,6 +10,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -167,14 +168,9 @@ func (l *links) link(t *snapshot.Guarded, u *update, hasNextStatus bool) error {
 			return err
 		}
 	}
-	touched := []string{t.Home}
-	for _, name := range u.folders {
-		switch err := l.disk.CloneFolder(path.Join(u.table, name), path.Join(u.copy, name)); {
-		case err == nil:
-			touched = append(touched, path.Join(u.copy, name))
-		case !store.IsMissing(err):
-			return err
-		}
+	touched, err := l.cloneFolders(u.comparison)
+	if err != nil {
+		return err
 	}
 	isStatus := func(name string) bool { return name == carbon.StatusFile }
 	added := slices.DeleteFunc(u.added, isStatus)
@@ -196,7 +192,7 @@ func (l *links) link(t *snapshot.Guarded, u *update, hasNextStatus bool) error {
 			return err
 		}
 	}
-	if err := l.disk.SyncFolders(touched); err != nil {
+	if err := l.disk.SyncFolders(append([]string{t.Home}, touched...)); err != nil {
 		return err
 	}
 	if hasNextStatus {
@@ -211,6 +207,29 @@ func (l *links) link(t *snapshot.Guarded, u *update, hasNextStatus bool) error {
 		_ = l.st.RemoveDir(path.Join(u.copy, name)) // One that has files goes with the last of them.
 	}
 	return nil
+}
+
+// cloneFolders makes the inspected folders in the copy, a level at a time, and returns those that it made or updated.
+func (l *links) cloneFolders(c *comparison) (touched []string, _ error) {
+	levels := map[int][]string{}
+	for _, name := range c.folders {
+		depth := strings.Count(path.Join(c.copy, name), "/")
+		levels[depth] = append(levels[depth], name)
+	}
+	for _, depth := range slices.Sorted(maps.Keys(levels)) {
+		names, errs := levels[depth], make([]error, len(levels[depth]))
+		snapshot.Each(len(names), parallelLinks, func(i int) {
+			errs[i] = l.disk.CloneFolder(path.Join(c.table, names[i]), path.Join(c.copy, names[i]))
+		})
+		for i, err := range errs {
+			if err == nil {
+				touched = append(touched, path.Join(c.copy, names[i]))
+			} else if !store.IsMissing(err) {
+				return nil, err
+			}
+		}
+	}
+	return touched, nil
 }
 
 func (l *links) release(t *snapshot.Guarded, files []string) error {
