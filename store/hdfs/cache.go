@@ -25,7 +25,13 @@ type chunk struct {
 	data  []byte
 	err   error
 	done  chan struct{}
-	users int // the cache, the fetch and each reader; guarded by cache.mu
+	key   chunkKey
+
+	// The rest is guarded by cache.mu. users are the cache, the fetch and each reader.
+	users int
+	// fill is nil once the chunk is done. next is the chunk that waits to go on with its stream.
+	fill func([]byte) error
+	next *chunk
 }
 
 // cache keeps the chunks last used, up to a number of bytes.
@@ -61,7 +67,7 @@ func (c *cache) get(key chunkKey, size int, fill func([]byte) error) *chunk {
 		return found
 	}
 	c.chunks.Remove(key) // It may be the old end of a file that has grown.
-	fresh := &chunk{done: make(chan struct{}), users: 3}
+	fresh := &chunk{done: make(chan struct{}), key: key, users: 3, fill: fill}
 	if size == chunkSize {
 		fresh.data = buffers.Get().(*[chunkSize]byte)[:]
 	} else {
@@ -72,27 +78,35 @@ func (c *cache) get(key chunkKey, size int, fill func([]byte) error) *chunk {
 	for c.bytes += int64(size + chunkOverhead); c.bytes > c.limit; {
 		c.chunks.RemoveOldest()
 	}
-	go c.fill(key, fresh, previous, fill)
+	if previous != nil && previous.fill != nil && previous.next == nil {
+		previous.next = fresh
+	} else {
+		go c.fillFrom(fresh, fill)
+	}
 	return fresh
 }
 
-// fill waits for the chunk before, so as to go on with its stream. If that one
-// fails meanwhile, so does this, rather than wait out a timeout of its own.
-func (c *cache) fill(key chunkKey, fresh, previous *chunk, fill func([]byte) error) {
-	if previous != nil {
-		<-previous.done
-		fresh.err = previous.err
+// fillFrom fills a chunk, and then each that has queued up behind it. If one
+// fails, so do those, rather than each wait out a timeout of its own.
+func (c *cache) fillFrom(first *chunk, fill func([]byte) error) {
+	var err error
+	for fresh := first; fresh != nil; {
+		if err == nil {
+			err = fill(fresh.data)
+		}
+		c.mu.Lock()
+		if cached, _ := c.chunks.Peek(fresh.key); cached == fresh && err != nil {
+			c.chunks.Remove(fresh.key)
+		}
+		next := fresh.next
+		fresh.err, fresh.fill, fresh.next = err, nil, nil
+		fresh.unuse()
+		close(fresh.done)
+		if fresh = next; next != nil {
+			fill = next.fill
+		}
+		c.mu.Unlock()
 	}
-	if fresh.err == nil {
-		fresh.err = fill(fresh.data)
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if cached, _ := c.chunks.Peek(key); cached == fresh && fresh.err != nil {
-		c.chunks.Remove(key)
-	}
-	fresh.unuse()
-	close(fresh.done)
 }
 
 func (c *cache) release(used ...*chunk) {

@@ -128,14 +128,14 @@ type timedConn struct {
 }
 
 // scanBuffer takes several of a datanode's packets at once, where the library
-// would make four system calls for each.
+// would make four system calls for each. A short read is over before that pays.
 const scanBuffer = 256 << 10
 
 func (c *timedConn) SetDeadline(time.Time) error { return nil }
 
 func (c *timedConn) Read(p []byte) (int, error) {
 	if c.in.Buffered() == 0 {
-		if c.received > scanBuffer && c.in.Size() < scanBuffer {
+		if c.received > 8*scanBuffer && c.in.Size() < scanBuffer {
 			c.in = bufio.NewReaderSize(c.Conn, scanBuffer)
 		}
 		if err := c.SetReadDeadline(time.Now().Add(c.patience)); err != nil {
