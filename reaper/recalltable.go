@@ -143,8 +143,10 @@ func (r *Reaper) vacate(d *snapshot.DeletedTable) error {
 		return err
 	}
 	manifest := path.Join(d.Home, journal.ManifestFile)
-	if err := cmp.Or(r.commits.Remove(manifest+commit.StagedSuffix), r.commits.Remove(manifest)); err != nil {
-		return err
+	for _, name := range []string{manifest + commit.StagedSuffix, manifest} {
+		if err := r.commits.Remove(name); err != nil {
+			return err
+		}
 	}
 	return r.st.RemoveDir(d.Home)
 }

@@ -99,6 +99,21 @@ func (s *Store) List(dir string) ([]fs.FileInfo, error) {
 	return infos, nil
 }
 
+// ListNames is List for a caller that needs only names and types. That spares a look at each entry.
+func (s *Store) ListNames(dir string) ([]fs.DirEntry, error) {
+	fd, err := s.open(dir, unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, failed("list", dir, s.blameLink(dir, err))
+	}
+	folder := os.NewFile(uintptr(fd), dir)
+	defer folder.Close() //nolint:errcheck // It was not written.
+	entries, err := folder.ReadDir(-1)
+	if err != nil {
+		return nil, err
+	}
+	return entries, nil
+}
+
 // Readlink implements store.Store.
 func (s *Store) Readlink(name string) (target string, err error) {
 	err = s.inParent(name, func(dir int, base string) error {

@@ -1,10 +1,13 @@
 package guard
 
 import (
+	"cmp"
 	"io/fs"
 	"path"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"carbonfs/reaper/internal/guard/owed"
 	"carbonfs/snapshot"
@@ -62,6 +65,29 @@ func (c *comparison) list(root, rel string) ([]fs.FileInfo, error) {
 	return infos, err
 }
 
+// listBoth lists a folder of the table and, if that is asked for, its twin in the copy at the same time.
+func (c *comparison) listBoth(rel string, withTwin bool) (infos []fs.FileInfo, twins map[string]fs.FileInfo, err error) {
+	var twin errgroup.Group
+	if withTwin {
+		twin.Go(func() error {
+			kept, err := c.list(c.copy, rel)
+			twins = byName(kept)
+			return err
+		})
+	}
+	infos, err = c.list(c.table, rel)
+	twinErr := twin.Wait()
+	return infos, twins, cmp.Or(err, twinErr)
+}
+
+func byName(infos []fs.FileInfo) map[string]fs.FileInfo {
+	named := make(map[string]fs.FileInfo, len(infos))
+	for _, info := range infos {
+		named[info.Name()] = info
+	}
+	return named
+}
+
 // folder compares one folder of the table. isNew says that the copy is known to lack it.
 func (c *comparison) folder(rel string, is, was fs.FileInfo, isNew bool) error {
 	look := c.judge(rel, is, was)
@@ -69,22 +95,12 @@ func (c *comparison) folder(rel string, is, was fs.FileInfo, isNew bool) error {
 		return nil
 	}
 	inspecting := look == inspect || isNew
-	infos, err := c.list(c.table, rel)
+	infos, twins, err := c.listBoth(rel, inspecting && !isNew)
 	if err != nil {
 		return err
 	}
-	twins := map[string]fs.FileInfo{}
 	if inspecting {
 		c.folders = append(c.folders, rel)
-	}
-	if inspecting && !isNew {
-		kept, err := c.list(c.copy, rel)
-		if err != nil {
-			return err
-		}
-		for _, info := range kept {
-			twins[info.Name()] = info
-		}
 	}
 	for _, info := range infos {
 		twin := twins[info.Name()]
@@ -150,11 +166,7 @@ func (c *comparison) missed(dir string, missing map[string]fs.FileInfo, beside [
 			if err != nil {
 				return err
 			}
-			inside := make(map[string]fs.FileInfo, len(infos))
-			for _, info := range infos {
-				inside[info.Name()] = info
-			}
-			if err := c.missed(name, inside, nil); err != nil {
+			if err := c.missed(name, byName(infos), nil); err != nil {
 				return err
 			}
 			c.goneFolders = append(c.goneFolders, name)

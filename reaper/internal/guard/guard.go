@@ -8,7 +8,6 @@
 package guard
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -125,7 +124,9 @@ type session struct {
 	tables            map[string]*snapshot.Guarded
 	saved             map[string]string
 	hadLosses, behind map[string]bool
-	events            []Event
+	// guarded has the folders that a sweep has found this guard to cover.
+	guarded map[string]bool
+	events  []Event
 	// scope has the folders at and below which things may expire.
 	scope []string
 	// closing is set if the guard has been turned off.
@@ -138,6 +139,7 @@ func (g *Guard) inSession(ctx context.Context, req Request, guard *snapshot.Guar
 	s := &session{
 		Guard: g, ctx: ctx, req: req, guard: guard,
 		tables: map[string]*snapshot.Guarded{}, saved: map[string]string{}, hadLosses: map[string]bool{}, behind: map[string]bool{},
+		guarded: map[string]bool{},
 	}
 	switch st := g.st.(type) {
 	case store.Snapshotter:
@@ -224,7 +226,11 @@ func (s *session) checkClock() error {
 		return nil
 	}
 	probe := path.Join(s.guard.Dir(), "clock")
-	if err := cmp.Or(s.remove(probe), s.cfg.ProbeClock(probe, s.like)); !isFull(err) {
+	err := s.remove(probe)
+	if err == nil {
+		err = s.cfg.ProbeClock(probe, s.like)
+	}
+	if !isFull(err) {
 		return err
 	}
 	return nil

@@ -40,13 +40,18 @@ func (s *session) sweep(gap time.Duration, table string) (err error) {
 	}
 	s.view, err = s.keeper.begin(true, gap)
 	errs := []error{s.failed(s.guard.Folder, err)}
+	covered, err := s.homes(s.guard.CoveredDir())
 	if s.view != "" && !s.req.DryRun {
-		if err := s.follow(table); err != nil {
+		if err != nil {
+			s.view, s.behind["others"] = "", true // No table is known to be up to date with it.
+		} else if err := s.follow(covered, table); err != nil {
 			// It may have missed a table that has no home yet, so the next sweep must look too.
 			errs, s.behind["others"] = append(errs, err), true
 		}
 	}
-	covered, err := s.homes(s.guard.CoveredDir())
+	if err == nil && len(s.tables) > 0 { // A home changes only after the session has read it.
+		covered, err = s.homes(s.guard.CoveredDir())
+	}
 	errs = append(errs, s.failed(s.guard.Folder, err))
 	for _, t := range covered {
 		if t.HasLosses() && !s.behind[t.Home] {
@@ -82,12 +87,7 @@ type sighting struct {
 }
 
 // follow matches the records with the tables that there are. closely, unless it is "", is a table to look at even if it seems unchanged.
-func (s *session) follow(closely string) error {
-	covered, err := s.homes(s.guard.CoveredDir())
-	if err != nil {
-		s.view = "" // No table is known to be up to date with it.
-		return s.failed(s.guard.Folder, err)
-	}
+func (s *session) follow(covered []*snapshot.Guarded, closely string) error {
 	found, errs := s.discover(covered)
 	folders := &listings{st: s.st, byDir: map[string]map[string]fs.FileInfo{}}
 	records, seen := map[string]*snapshot.Guarded{}, map[string]bool{}
@@ -166,12 +166,15 @@ func (s *session) visit(table sighting, rel string, above []journal.Access, t *s
 	// A quiet table's own policy is left to its own pass.
 	scope := table.dir
 	if isCurrent {
-		scope = path.Dir(scope)
+		if scope = path.Dir(scope); s.guarded[scope] {
+			return nil
+		}
 	}
 	switch guard, err := s.w.GuardOf(scope, snapshot.ForDisplay); {
 	case err != nil:
 		return s.failed(table.dir, err)
 	case guard != nil && guard.Folder == s.guard.Folder:
+		s.guarded[scope] = true
 	case t == nil || !s.isOff(table.dir):
 		return nil
 	case guard != nil && t.HasLosses(): // Nobody has asked to give those up.
@@ -237,10 +240,7 @@ func (l *listings) stat(name string) (fs.FileInfo, error) {
 		if err != nil && !store.IsMissing(err) {
 			return nil, err
 		}
-		l.byDir[dir] = make(map[string]fs.FileInfo, len(infos))
-		for _, info := range infos {
-			l.byDir[dir][info.Name()] = info
-		}
+		l.byDir[dir] = byName(infos)
 	}
 	return l.byDir[dir][path.Base(name)], nil
 }

@@ -95,17 +95,17 @@ type visit struct {
 }
 
 func (w *Warehouse) visit(v *visit) {
-	infos, err := w.Store.List(v.dir)
+	infos, err := w.listNames(v.dir)
 	if store.IsMissing(err) {
 		return
 	}
-	if v.err = err; slices.ContainsFunc(infos, func(info fs.FileInfo) bool { return info.Name() == carbon.MetadataDir }) {
+	if v.err = err; slices.ContainsFunc(infos, func(info fs.DirEntry) bool { return info.Name() == carbon.MetadataDir }) {
 		v.table, v.err = w.IsTable(v.dir)
 	}
 	inTable := v.inTable || v.table
 	for _, info := range infos {
 		v.ours = v.ours || info.Name() == journal.Dir
-		if info.Mode()&fs.ModeSymlink != 0 && w.leadsToTables(Join(v.dir, info.Name())) {
+		if info.Type()&fs.ModeSymlink != 0 && w.leadsToTables(Join(v.dir, info.Name())) {
 			v.links = append(v.links, Join(v.dir, info.Name()))
 		}
 		if v.err == nil && maySearch(info) && (!inTable || MayHoldTable(info.Name())) {
@@ -114,13 +114,34 @@ func (w *Warehouse) visit(v *visit) {
 	}
 }
 
+// listNames lists a folder without its entries' sizes and times, where that is cheaper.
+func (w *Warehouse) listNames(dir string) ([]fs.DirEntry, error) {
+	if st, ok := w.Store.(interface {
+		ListNames(dir string) ([]fs.DirEntry, error)
+	}); ok {
+		return st.ListNames(dir)
+	}
+	infos, err := w.Store.List(dir)
+	entries := make([]fs.DirEntry, len(infos))
+	for i, info := range infos {
+		entries[i] = fs.FileInfoToDirEntry(info)
+	}
+	return entries, err
+}
+
 // MayHoldTable is false of the folders in a table that are the engine's own.
 func MayHoldTable(name string) bool {
 	return !carbon.IsPartition(name) && !carbon.IsID(name) && carbon.ParseName(name).Kind == carbon.Unknown &&
 		!slices.Contains([]string{carbon.MetadataDir, path.Dir(carbon.FactDir), carbon.LockDir, "_temporary"}, name)
 }
 
-func maySearch(info fs.FileInfo) bool {
+// named is what a FileInfo and a DirEntry share.
+type named interface {
+	Name() string
+	IsDir() bool
+}
+
+func maySearch(info named) bool {
 	return info.IsDir() && !strings.HasPrefix(info.Name(), ".") && info.Name() != "lost+found"
 }
 

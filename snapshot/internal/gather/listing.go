@@ -189,7 +189,10 @@ type segmentDirs struct {
 
 func (s *Survey) segmentDirs() (segmentDirs, error) {
 	return s.ownDirs.get(func() (segmentDirs, error) {
-		infos, err := s.list(carbon.FactDir)
+		infos, err := s.w.listNames(s.Path(carbon.FactDir))
+		if store.IsMissing(err) {
+			err = nil
+		}
 		dirs := segmentDirs{isEmpty: len(infos) == 0}
 		for _, info := range infos {
 			if id, ok := carbon.SegmentID(info.Name()); ok && info.IsDir() {
