@@ -2,12 +2,10 @@ package bench_test
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"os/user"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -23,23 +21,11 @@ func fastCluster(b *testing.B) *storetest.Cluster {
 	return storetest.StartCluster(b, storetest.PlainHDFS, "SERVERS_JAVA_OPTS=-server")
 }
 
-// compareWarm runs both sides in turn, and prints the ratio of their median times.
-// The first round warms up the JVMs and the datanode's page cache.
-func compareWarm(b *testing.B, work, against string, target float64, ours, theirs func() time.Duration) {
-	const warmUps, rounds = 1, 5
-	var times [2][]time.Duration
-	for round := range warmUps + rounds {
-		for turn := range 2 {
-			side := (round + turn) % 2
-			if took := [2]func() time.Duration{ours, theirs}[side](); round >= warmUps {
-				times[side] = append(times[side], took.Round(time.Millisecond))
-			}
-		}
-	}
-	slices.Sort(times[0])
-	slices.Sort(times[1])
-	b.Logf("%s: carbonfs %v, %s %v", work, times[0], against, times[1])
-	fmt.Printf("| %s | %s | ≤ %g× | %.2f× |\n", work, against, target, float64(times[0][rounds/2])/float64(times[1][rounds/2]))
+// compareWarm is compare after a round that warms up the JVMs and the datanode's page cache.
+func compareWarm(work, against string, target float64, ours, theirs func() time.Duration) {
+	ours()
+	theirs()
+	compare(work, against, target, 5, ours, theirs)
 }
 
 // uploadFiles uploads files named 0, 1, … in blocks of the usual size.
@@ -88,10 +74,10 @@ func BenchmarkHDFSScan(b *testing.B) {
 		rig.Must(b, f.Close())
 		rig.Equal(b, "bytes read", total, size)
 	})
-	compareWarm(b, "HDFS scan of 1 GiB", "Hadoop's Java client, JVM warm", 1.25, carbonfs, func() time.Duration {
+	compareWarm("HDFS scan of 1 GiB", "Hadoop's Java client, JVM warm", 1.25, carbonfs, func() time.Duration {
 		return timed(func() { rig.Equal(b, "bytes read", s.Java("scan", s.Root+"/0"), strconv.Itoa(size)) })
 	})
-	compareWarm(b, "HDFS scan of 1 GiB", "`rclone mount`", 0.45, carbonfs, rclone)
+	compareWarm("HDFS scan of 1 GiB", "`rclone mount`", 0.45, carbonfs, rclone)
 }
 
 // Each file has 4 blocklets of 16 columns. A query reads the footer's offset, the footer, and 3 columns.
@@ -117,7 +103,7 @@ func BenchmarkHDFSFooterThenColumns(b *testing.B) {
 			rig.Must(b, f.Close())
 		}
 	})
-	compareWarm(b, "HDFS footer-then-columns reads", "`rclone mount`", 0.45, carbonfs, rclone)
+	compareWarm("HDFS footer-then-columns reads", "`rclone mount`", 0.45, carbonfs, rclone)
 }
 
 func BenchmarkHDFSReap(b *testing.B) {
@@ -125,7 +111,7 @@ func BenchmarkHDFSReap(b *testing.B) {
 	cluster := fastCluster(b)
 	local, doomed := onhdfs.ManyDeleted(b, segments)
 	storetest.Binary(b)
-	compareWarm(b, "HDFS reap of 1,000 segments", "Hadoop's Java client deleting the same files one by one", 0.5, func() time.Duration {
+	compareWarm("HDFS reap of 1,000 segments", "Hadoop's Java client deleting the same files one by one", 0.5, func() time.Duration {
 		s := onhdfs.Upload(b, cluster, local)
 		defer s.AwaitReaped(local, segments)
 		return timed(func() { s.Run("reap") })

@@ -96,6 +96,30 @@ func printHold(work string, held time.Duration) {
 	printRow(work, "", "< 100 ms", millis(held), held < 100*time.Millisecond)
 }
 
+func BenchmarkLongHistory(b *testing.B) {
+	hold := func(archived int) func() time.Duration {
+		entries := make([]string, archived)
+		for i := range entries {
+			entries[i] = fmt.Sprintf(`{"timestamp":"1700000000500","loadStatus":"Compacted","loadName":"1.%d","dataSize":"1200","indexSize":"600",`+
+				`"modificationOrDeletionTimestamp":"1700000009000","loadStartTime":"1700000000000","mergedLoadName":"0.1","visibility":"false"}`, i+1)
+		}
+		return func() time.Duration {
+			root, remove := scratchStore(b, storetest.Synthetic{Deleted: 4, Live: 2, Retired: rig.LongAgo()})
+			defer remove()
+			history, err := os.Create(filepath.Join(root, storetest.SyntheticTable(0), carbon.HistoryFile))
+			rig.Must(b, err)
+			_, err = history.WriteString("[" + strings.Join(entries, ",") + "]")
+			rig.Must(b, err)
+			rig.Must(b, history.Sync())
+			rig.Must(b, history.Close())
+			defer rig.ExpectSegments(b, root, 2)
+			return longestHold(b, root, (*reaper.Reaper).Reap)
+		}
+	}
+	long := scaled(200_000)
+	compare("Hold of `tablestatus.lock`, reaping 4 segments with "+commas(long)+" entries in the history", "The same with 10", 3, 5, hold(long), hold(10))
+}
+
 // cost runs carbonfs, and returns its time and its peak memory in bytes. GNU time
 // reads the latter, because the figure for a child of ours starts at our own size.
 func cost(b *testing.B, args ...string) (time.Duration, int) {

@@ -73,17 +73,3 @@ func BenchmarkQuietTablesOnHDFS(b *testing.B) {
 	printRow(fmt.Sprintf("%s quiet tables on HDFS, over %d sweeps", commas(tables), sweeps), "", "≤ 1 namenode call a table per sweep",
 		fmt.Sprintf("%.2f (and %.0f per sweep for the store)", float64(calls)/float64(tables*sweeps), float64(all-calls)/sweeps), calls <= tables*sweeps)
 }
-
-func BenchmarkMillionSegments(b *testing.B) {
-	const segments = 1000
-	tables := scaled(1000)
-	m := mount(b, keptStore(b, storetest.Synthetic{Tables: tables, Live: segments, DataFiles: 1, Linked: true}))
-	var found int
-	took := timed(func() { found = len(rig.Output(b, "find", m.dir, "-name", "*.carbondata", "-printf", ".")) })
-	if found != tables*segments {
-		b.Fatalf("the walk found %d of %d data files", found, tables*segments)
-	}
-	peak := m.memory(b, "VmHWM")
-	printRow(fmt.Sprintf("Peak memory in a full walk of %s segments in %s tables", commas(found), commas(tables)), "", "< 500 MB",
-		fmt.Sprintf("%d MB (the walk took %.0f s)", peak/1e6, took.Seconds()), peak < 500e6)
-}

@@ -6,38 +6,31 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
+	"carbonfs/cmd/carbonfs/e2e/internal/onhdfs"
 	"carbonfs/cmd/carbonfs/e2e/internal/rig"
-	"carbonfs/reaper"
-	"carbonfs/snapshot/carbon"
 	"carbonfs/store/storetest"
 )
 
-func BenchmarkLongHistory(b *testing.B) {
-	hold := func(archived int) func() time.Duration {
-		entries := make([]string, archived)
-		for i := range entries {
-			entries[i] = fmt.Sprintf(`{"timestamp":"1700000000500","loadStatus":"Compacted","loadName":"1.%d","dataSize":"1200","indexSize":"600",`+
-				`"modificationOrDeletionTimestamp":"1700000009000","loadStartTime":"1700000000000","mergedLoadName":"0.1","visibility":"false"}`, i+1)
-		}
-		return func() time.Duration {
-			root, remove := scratchStore(b, storetest.Synthetic{Deleted: 4, Live: 2, Retired: rig.LongAgo()})
-			defer remove()
-			history, err := os.Create(filepath.Join(root, storetest.SyntheticTable(0), carbon.HistoryFile))
-			rig.Must(b, err)
-			_, err = history.WriteString("[" + strings.Join(entries, ",") + "]")
-			rig.Must(b, err)
-			rig.Must(b, history.Sync())
-			rig.Must(b, history.Close())
-			defer rig.ExpectSegments(b, root, 2)
-			return longestHold(b, root, (*reaper.Reaper).Reap)
-		}
+// These count bytes and calls, so they need no quiet machine.
+
+func BenchmarkHDFSReapCalls(b *testing.B) {
+	segments := scaled(1000)
+	local, doomed := onhdfs.ManyDeleted(b, segments)
+	s := onhdfs.Upload(b, fastCluster(b), local)
+	counter := s.CountCalls()
+	s.Run("reap")
+	byMethod, inFlight := counter.Take()
+	s.AwaitReaped(local, segments)
+	total := 0
+	for _, n := range byMethod {
+		total += n
 	}
-	long := scaled(200_000)
-	compare("Hold of `tablestatus.lock`, reaping 4 segments with "+commas(long)+" entries in the history", "The same with 10", 3, 5, hold(long), hold(10))
+	b.Log(byMethod)
+	fmt.Printf("| Namenode calls for each of %s reaped segments | %d files and folders each | None | %.1f, with up to %d at once | - |\n",
+		commas(segments), len(doomed)/segments, float64(total)/float64(segments), inFlight)
 }
 
 // memory returns a figure of /proc/PID/status in bytes.
@@ -87,4 +80,18 @@ func BenchmarkOneLargeTable(b *testing.B) {
 	_, peak = cost(b, "reap", root)
 	rig.ExpectSegments(b, root, shape.Compactions+shape.Live)
 	report("`reap`", peak)
+}
+
+func BenchmarkMillionSegments(b *testing.B) {
+	const segments = 1000
+	tables := scaled(1000)
+	m := mount(b, keptStore(b, storetest.Synthetic{Tables: tables, Live: segments, DataFiles: 1, Linked: true}))
+	var found int
+	took := timed(func() { found = len(rig.Output(b, "find", m.dir, "-name", "*.carbondata", "-printf", ".")) })
+	if found != tables*segments {
+		b.Fatalf("the walk found %d of %d data files", found, tables*segments)
+	}
+	peak := m.memory(b, "VmHWM")
+	printRow(fmt.Sprintf("Peak memory in a full walk of %s segments in %s tables", commas(found), commas(tables)), "", "< 500 MB",
+		fmt.Sprintf("%d MB (the walk took %.0f s)", peak/1e6, took.Seconds()), peak < 500e6)
 }
