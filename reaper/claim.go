@@ -21,8 +21,9 @@ type claiming struct {
 	action string
 	// wanted picks from the trash and the leaks, or refuses the whole pass.
 	wanted func(s *snapshot.Survey, candidates []*snapshot.Item) ([]*snapshot.Item, error)
-	// limit, if not zero, bounds the claims of one commit.
-	limit int
+	// limit, if not zero, bounds the claims of one commit: those of a backlog, or more tightly those on a full disk.
+	limit    int
+	diskFull bool
 	// unchanged, if not nil, is shown each survey that gave nothing to commit.
 	unchanged func(*snapshot.Survey)
 	// keepGuard does the guard's part. Its failure stops nothing else.

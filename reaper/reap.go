@@ -21,17 +21,17 @@ const (
 )
 
 // backlogLimit returns how many claims one commit may have, or 0 for all.
-func backlogLimit(s *snapshot.Survey) int {
+func (r *Reaper) backlogLimit(s *snapshot.Survey) int {
 	due := 0
 	for _, it := range s.Items {
 		if it.Due(s.Now) {
 			due++
 		}
 	}
-	if due <= largeBacklog {
+	if due <= r.largeBacklog {
 		return 0
 	}
-	return max(largeBacklog, (due+backlogParts-1)/backlogParts)
+	return max(r.largeBacklog, (due+backlogParts-1)/backlogParts)
 }
 
 // Reap makes one pass over a table: it finishes what was committed before,
@@ -53,9 +53,9 @@ func (r *Reaper) pass(ctx context.Context, req Request, dir string, c claiming) 
 	for round := 1; ; round++ {
 		did, again, err := r.round(ctx, req, dir, &c)
 		steps = append(steps, did...)
-		if isFull(err) && c.limit != claimsWhenFull && !req.DryRun {
+		if isFull(err) && !c.diskFull && !req.DryRun {
 			r.spendReserve()
-			c.limit = claimsWhenFull
+			c.limit, c.diskFull = claimsWhenFull, true
 			continue
 		}
 		// Leaks that are gone may let their entries be archived.
@@ -82,7 +82,7 @@ func (r *Reaper) round(ctx context.Context, req Request, dir string, c *claiming
 	}
 
 	if c.action == ActionReap && !req.DryRun {
-		c.limit = cmp.Or(c.limit, backlogLimit(s))
+		c.limit = cmp.Or(c.limit, r.backlogLimit(s))
 	}
 	settings := s.Settings
 	r.tryToRecord(ctx, req, s, onSight)
@@ -99,7 +99,7 @@ func (r *Reaper) round(ctx context.Context, req Request, dir string, c *claiming
 		c.keepGuard(settings) // It learns from the claims that these files were reaped, and not lost.
 	}
 
-	archived, archiveErr := r.archive(ctx, req, claimed, erased, c.limit >= largeBacklog)
+	archived, archiveErr := r.archive(ctx, req, claimed, erased, c.limit > 0 && !c.diskFull)
 
 	again = len(erased) > 0 && archiveErr == nil && !claimed.unaudited && (c.limit > 0 || slices.ContainsFunc(erased, isLeak))
 	return slices.Concat(claimed.steps, steps, archived), again, errors.Join(settleErr, claimErr, eraseErr, archiveErr)

@@ -83,6 +83,7 @@ type Reaper struct {
 	commits *commit.Committer
 	guard   *guard.Guard
 
+	largeBacklog int
 	pace         *rate.Limiter
 	slots        chan struct{}
 	reserving    sync.Mutex
@@ -95,7 +96,7 @@ type Reaper struct {
 func New(w *snapshot.Warehouse, cfg Config) *Reaper {
 	cfg.Parallel = cmp.Or(cfg.Parallel, DefaultParallel)
 	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
-	r := &Reaper{w: w, st: w.Store, cfg: cfg, slots: make(chan struct{}, cfg.Parallel)}
+	r := &Reaper{w: w, st: w.Store, cfg: cfg, largeBacklog: largeBacklog, slots: make(chan struct{}, cfg.Parallel)}
 	r.commits = &commit.Committer{Disk: commit.Disk{Store: w.Store, Now: func() time.Time { return w.Now() }}, Warehouse: w, Log: cfg.Log, Parallel: cfg.Parallel, LockHeld: cfg.LockHeld}
 	r.guard = r.newGuard()
 	if cfg.DeleteRate > 0 {

@@ -82,6 +82,9 @@ func (r *Reaper) chooseNames(d *snapshot.DeletedTable, target string) error {
 		return errors.Is(err, fs.ErrNotExist) || err == nil && r.remnant(path.Join(into, name)) != nil
 	}
 	if !free(name) {
+		if infos, err := r.st.List(target); err == nil && len(infos) == 0 {
+			return commit.Refuse(snapshot.ErrUnsafe, "the name %s is taken by an empty folder; remove that from the store, or choose another name with `carbonfs recall --as NAME`", r.w.Name(target))
+		}
 		return cmp.Or(unknown, commit.Refuse(snapshot.ErrUnsafe, "the name %s is taken; choose another, with `carbonfs recall --as NAME` or as mv's target", r.w.Name(target)))
 	}
 	d.Manifest.Into = into

@@ -25,6 +25,13 @@ func (r *Reaper) remnant(dir string) *journal.Files {
 	if err != nil || slices.ContainsFunc(files.Paths, func(name string) bool { return !isLeftByPass(name) }) {
 		return nil
 	}
+	// An engine that holds a lock there may be about to write.
+	if slices.ContainsFunc(files.Paths, func(name string) bool {
+		held, err := r.st.Locked(path.Join(dir, name))
+		return held || err != nil
+	}) {
+		return nil
+	}
 	return &files
 }
 

@@ -204,3 +204,23 @@ func TestLocksExcludeTheJVM(t *testing.T) {
 	must(t, err)
 	must(t, lock.Close())
 }
+
+func TestListNamesAgreesWithListAndFollowsNoLink(t *testing.T) {
+	s := open(t)
+	at := func(name string) string { return filepath.Join(s.Root(), name) }
+	must(t, errors.Join(os.Mkdir(at("folder"), 0o755), os.WriteFile(at("file"), nil, 0o644), os.Symlink("folder", at("link"))))
+	entries, err := s.ListNames(s.Root())
+	if must(t, err); len(entries) != 3 {
+		t.Fatalf("it lists %v", entries)
+	}
+	for _, e := range entries {
+		if want := stat(t, s, at(e.Name())).Mode().Type(); e.Type() != want {
+			t.Errorf("%s has the type %v, want %v", e.Name(), e.Type(), want)
+		}
+	}
+	for name, want := range map[string]error{"link": syscall.ELOOP, "file": syscall.ENOTDIR, "missing": fs.ErrNotExist} {
+		if _, err := s.ListNames(at(name)); !errors.Is(err, want) {
+			t.Errorf("%s gives %v, want %v", name, err, want)
+		}
+	}
+}
