@@ -22,10 +22,10 @@ type chunkKey struct {
 // chunk is a piece of a file. data and err may be read once done is closed, and
 // data only until the chunk is released.
 type chunk struct {
-	data  []byte
-	err   error
-	done  chan struct{}
-	key   chunkKey
+	data []byte
+	err  error
+	done chan struct{}
+	key  chunkKey
 
 	// The rest is guarded by cache.mu. users are the cache, the fetch and each reader.
 	users int

@@ -63,7 +63,7 @@ type Survey struct {
 	folders    *weighed[string, *listing]
 	contents   *weighed[journal.Key, *rules.Contents]
 	// ownDirs is all that is kept of Fact/Part0, which can be long.
-	ownDirs lazy[segmentDirs]
+	ownDirs    lazy[segmentDirs]
 	history    lazy[[]*carbon.Entry]
 	sharedDirs lazy[[]string]
 	indexDirs  lazy[[]string]
