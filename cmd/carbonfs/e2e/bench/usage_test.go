@@ -78,7 +78,7 @@ func BenchmarkOneLargeTable(b *testing.B) {
 	m.unmount()
 
 	_, peak = cost(b, "reap", root)
-	rig.ExpectSegments(b, root, shape.Compactions+shape.Live)
+	rig.Equal(b, "data files left", len(filesIn(b, root, ".carbondata")), shape.Compactions+shape.Live)
 	report("`reap`", peak)
 }
 
