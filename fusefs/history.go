@@ -86,16 +86,6 @@ func (f *fileSystem) versionOf(tb *table, name string, fresh bool) (*historyPict
 	return p, tree, err
 }
 
-func (f *fileSystem) historyFolderOf(tb *table) (found, error) {
-	metadata, err := f.st.Stat(path.Join(tb.dir, carbon.MetadataDir))
-	if err != nil {
-		return found{}, err
-	}
-	c := folderLike(snapshot.HistoryName, tableHistory, metadata)
-	c.nameTTL = f.insideEntry()
-	return c, nil
-}
-
 // versionFolder is the folder of a version, or with rel one below it.
 func (p *historyPicture) versionFolder(name, version, rel string, at time.Time) found {
 	c := folderLike(name, past, p.metadata)

@@ -111,7 +111,7 @@ func (f *fileSystem) findInTable(tb *table, parent *node, name string) (answer, 
 		return answer{children: []found{c}, in: tb}, err
 	}
 	if rel == snapshot.HistoryName && !tb.deleted {
-		c, err := f.historyFolderOf(tb)
+		c, err := f.unlistedFolder(tb, snapshot.HistoryName, tableHistory)
 		return answer{children: []found{c}, in: tb}, err
 	}
 	if c, ok := f.findInMemory(parent, name); ok {

@@ -55,11 +55,16 @@ func (f *fileSystem) trashOf(tb *table, fresh bool) (*trashPicture, error) {
 }
 
 func (f *fileSystem) tableTrashOf(tb *table) (found, error) {
+	return f.unlistedFolder(tb, snapshot.TrashName, tableTrash)
+}
+
+// unlistedFolder describes a table's .trash or .history.
+func (f *fileSystem) unlistedFolder(tb *table, name string, k kind) (found, error) {
 	metadata, err := f.st.Stat(path.Join(tb.dir, carbon.MetadataDir))
 	if err != nil {
 		return found{}, err
 	}
-	c := folderLike(snapshot.TrashName, tableTrash, metadata)
+	c := folderLike(name, k, metadata)
 	c.nameTTL = f.insideEntry()
 	return c, nil
 }

@@ -98,6 +98,28 @@ func TestAClaimThatIsNotAuditedEndsABacklog(t *testing.T) {
 	s.want("tablestatus", s.status(), "(0) [3] 0.1 [4] [5] [6] [7] 4.1 [8] [9] [10] 11 12")
 }
 
+func TestABusyLockEndsABacklogThatHasClaimsLeftOver(t *testing.T) {
+	t.Parallel()
+	s := withBacklog(t)
+	s.st.FailNth(1, func(c storetest.Call) bool { return c.Op == "RemoveDir" }, storetest.Fault{Crash: true})
+	s.fails(faultsErr(s.reapInParts(faultsRequest)), "crashed")
+	s.st.Restart()
+	release := s.lock(carbon.StatusLock)
+	rounds := 0
+	r := reaper.New(s.warehouse(), reaper.Config{Audit: func(string, []reaper.Step) error {
+		if rounds++; rounds > 1 {
+			return errors.New("the same claims were finished again")
+		}
+		return nil
+	}})
+	if err := faultsErr(r.InPartsOf(backlogPart).Reap(s.Context(), faultsRequest, s.dir)); !errors.Is(err, reaper.ErrBusy) || rounds != 1 {
+		t.Fatalf("after %d rounds the pass gives %v", rounds, err)
+	}
+	release()
+	s.must(faultsErr(s.reapInParts(faultsRequest)))
+	s.want("tablestatus", s.status(), backlogReaped)
+}
+
 func TestABacklogIsFinishedAfterACrashAtAnyWrite(t *testing.T) {
 	t.Parallel()
 	stride := 1

@@ -162,9 +162,9 @@ func (r *Reaper) planClaims(req Request, s *snapshot.Survey, c claiming) (*commi
 	return p, nil
 }
 
-// claimEach claims what it may of wanted, up to the limit. It reads the files of no more than that takes.
+// claimEach claims what it may of wanted, but stops once it has between half the limit and all of it.
 func (r *Reaper) claimEach(req Request, p *commit.Plan, wanted []*snapshot.Item, c claiming) {
-	for room := cmp.Or(c.limit, len(wanted)); room > 0 && len(wanted) > 0; {
+	for room := cmp.Or(c.limit, len(wanted)); room > c.limit/2 && len(wanted) > 0; {
 		count := min(room, len(wanted))
 		room -= r.claimAll(req, p, wanted[:count], c.action)
 		wanted = wanted[count:]

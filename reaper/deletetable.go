@@ -3,13 +3,13 @@ package reaper
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"fmt"
 	"io/fs"
 	"path"
 	"slices"
 
 	"carbonfs/reaper/internal/commit"
+	"carbonfs/reaper/internal/guard"
 	"carbonfs/snapshot"
 	"carbonfs/snapshot/journal"
 	"carbonfs/store"
@@ -113,7 +113,7 @@ func (r *Reaper) prepareHome(req Request, family []*snapshot.Survey, like fs.Fil
 		return nil, commit.Refuse(snapshot.ErrUnsafe, "%s: its folder's name is not UTF-8; rename it first", s.Name)
 	}
 	d := &snapshot.DeletedTable{Folder: path.Dir(s.Dir), Manifest: m}
-	d.Home = path.Join(d.Folder, journal.DeletedDir, m.At.Format("20060102T150405.000Z-")+rand.Text()[:8])
+	d.Home = path.Join(d.Folder, journal.DeletedDir, guard.HomeName(m.At))
 	d.Dir = path.Join(d.Home, journal.TablesDir, m.Table)
 	if err := store.MkdirAll(r.st, d.Folder, path.Dir(d.Dir), like); err != nil {
 		return nil, err

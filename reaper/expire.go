@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"carbonfs/reaper/internal/commit"
+	"carbonfs/reaper/internal/guard"
 	"carbonfs/snapshot"
 	"carbonfs/snapshot/journal"
 )
@@ -119,7 +120,7 @@ func (r *Reaper) claimHome(d *snapshot.DeletedTable, like fs.FileInfo) error {
 		return err
 	}
 	err := r.commits.ProbeClock(probe, like)
-	if isFull(err) {
+	if guard.IsFull(err) {
 		r.spendReserve()
 		err = r.commits.ProbeClock(probe, like)
 	}

@@ -41,7 +41,7 @@ func (r *Reaper) guardSteps(req Request, dir string, events []guard.Event, err e
 	}
 	var steps []Step
 	for _, e := range events {
-		steps = append(steps, Step{Table: e.Table, Action: e.Action, Segment: e.Segment, Detail: e.Detail, Bytes: e.Bytes, Files: e.Files})
+		steps = append(steps, Step{Table: e.Table, Action: e.Action, Detail: e.Detail, Bytes: e.Bytes, Files: e.Files, Alarm: e.Alarm})
 		if e.Alarm && !req.DryRun {
 			r.cfg.Log.Warn(e.Detail, "table", e.Table, "bytes", e.Bytes)
 		}

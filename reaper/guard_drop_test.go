@@ -3,6 +3,7 @@ package reaper_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path"
@@ -13,6 +14,8 @@ import (
 	"carbonfs/snapshot"
 	"carbonfs/snapshot/carbon"
 	"carbonfs/snapshot/journal"
+	"carbonfs/store"
+	"carbonfs/store/storetest"
 )
 
 // These stories are about what changes around a table as it is dropped, or afterwards.
@@ -57,6 +60,50 @@ func TestAHoldOutlivesADropThatTakesTheJournalFirst(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAVanishedTableWhoseTablestatusCannotBeReadIsHeld(t *testing.T) {
+	eachGuard(t, "plain", func(t *testing.T, w *guardWorld) {
+		w.dropTable()
+		w.st.Inject(func(c storetest.Call) *storetest.Fault {
+			if c.Op == "ReadFile" && strings.HasSuffix(c.Name, carbon.StatusFile) {
+				return &storetest.Fault{}
+			}
+			return nil
+		})
+		_ = w.pass() // It may report the fault.
+		w.restart()
+		w.mustPass()
+		if !w.vanished().Endless() {
+			t.Error("the vanished table is not held")
+		}
+	})
+}
+
+func TestNothingOfAnIndexIsReleasedWhileItsParentsRecordCannotBeRead(t *testing.T) {
+	eachGuard(t, "secondary", func(t *testing.T, w *guardWorld) {
+		rows := w.rows()
+		w.clean()
+		w.mustPass()
+		crashMust(t, w.hold("0"))
+		info, err := w.st.Stat(w.dir)
+		crashMust(t, err)
+		record := fmt.Sprintf("/%d/record", store.Sys(info).Ino)
+		w.restart()
+		w.st.Inject(func(c storetest.Call) *storetest.Fault {
+			if c.Op == "ReadFile" && strings.HasSuffix(c.Name, record) {
+				return &storetest.Fault{}
+			}
+			return nil
+		})
+		w.clock.Advance(30 * journal.Day)
+		if err := w.pass(); err == nil {
+			t.Error("the pass does not report the record")
+		}
+		w.restart()
+		crashMust(t, w.recall("0"))
+		w.wantRows("after the recall of a held segment", rows)
+	})
 }
 
 func TestARetentionOutlivesADropThatTakesThePolicyFirst(t *testing.T) {

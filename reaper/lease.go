@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"carbonfs/reaper/internal/guard"
 	"carbonfs/snapshot/journal"
 	"carbonfs/store"
 )
@@ -46,7 +47,7 @@ func (l *Loop) awaitLease(ctx context.Context) (store.Lock, error) {
 			}
 		}
 		l.standby.Store(store.IsBusy(err))
-		unwritable := errors.Is(err, fs.ErrPermission) || isFull(err)
+		unwritable := errors.Is(err, fs.ErrPermission) || guard.IsFull(err)
 		if err == nil || unwritable || store.IsBusy(err) {
 			l.leaseErr.Store(nil)
 		} else {

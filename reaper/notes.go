@@ -28,7 +28,7 @@ func keepUnproven(p *commit.Plan) {
 	s := p.Survey
 	for i, deletion := range s.Deletions(s.Items, true) {
 		it := s.Items[i]
-		if note := p.Note(it.Key); deletion.Lost != "" && note.Claim == nil && it.Kind.HasEntry() && it.Entry.MergedInto != "" {
+		if note := p.Note(it.Key); deletion.Lost != "" && !deletion.Indirect && note.Claim == nil && it.Kind.HasEntry() && it.Entry.MergedInto != "" {
 			note.Unproven = deletion.Lost
 			p.Put(note)
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 
+	"carbonfs/reaper/internal/guard"
 	"carbonfs/snapshot"
 	"carbonfs/snapshot/journal"
 )
@@ -46,14 +47,16 @@ func (r *Reaper) pass(ctx context.Context, req Request, dir string, c claiming) 
 	var steps []Step
 	var guardErr error
 	c.keepGuard = func(settings snapshot.Settings) {
-		var did []Step
-		did, guardErr = r.keepGuard(ctx, req, dir, settings)
-		steps = append(steps, did...)
+		did, err := r.keepGuard(ctx, req, dir, settings)
+		// The pass may have made room on a full disk. No other failure is mended by a later call.
+		if steps = append(steps, did...); guardErr == nil || guard.IsFull(guardErr) {
+			guardErr = err
+		}
 	}
 	for round := 1; ; round++ {
 		did, again, err := r.round(ctx, req, dir, &c)
 		steps = append(steps, did...)
-		if isFull(err) && !c.diskFull && !req.DryRun {
+		if guard.IsFull(err) && !c.diskFull && !req.DryRun {
 			r.spendReserve()
 			c.limit, c.diskFull = claimsWhenFull, true
 			continue
@@ -88,7 +91,7 @@ func (r *Reaper) round(ctx context.Context, req Request, dir string, c *claiming
 	r.tryToRecord(ctx, req, s, onSight)
 	claimed, claimErr := r.claim(ctx, req, s, *c)
 	if claimed == nil {
-		return nil, false, claimErr
+		return nil, false, errors.Join(settleErr, claimErr)
 	}
 	if req.DryRun {
 		return claimed.steps, false, errors.Join(settleErr, claimErr)
@@ -101,7 +104,7 @@ func (r *Reaper) round(ctx context.Context, req Request, dir string, c *claiming
 
 	archived, archiveErr := r.archive(ctx, req, claimed, erased, c.limit > 0 && !c.diskFull)
 
-	again = len(erased) > 0 && archiveErr == nil && !claimed.unaudited && (c.limit > 0 || slices.ContainsFunc(erased, isLeak))
+	again = len(erased) > 0 && archiveErr == nil && !claimed.busy && !claimed.unaudited && (c.limit > 0 || slices.ContainsFunc(erased, isLeak))
 	return slices.Concat(claimed.steps, steps, archived), again, errors.Join(settleErr, claimErr, eraseErr, archiveErr)
 }
 

@@ -57,7 +57,7 @@ const (
 	ActionPurge         = "purge"
 	actionRecall        = "recall"
 	ActionDelete        = "delete"
-	ActionRestore       = "restore"
+	actionRestore       = "restore"
 	actionRevive        = "revive"
 	actionClaim         = "claim"
 	actionGone          = "verified-gone"

@@ -2,9 +2,7 @@ package reaper
 
 import (
 	"crypto/rand"
-	"errors"
 	"path"
-	"syscall"
 
 	"carbonfs/snapshot/carbon"
 	"carbonfs/snapshot/journal"
@@ -13,8 +11,6 @@ import (
 
 // minReserve is room for a small table's new tablestatus and its claims.
 const minReserve = 256 << 10
-
-func isFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
 
 func (r *Reaper) reservePath() string { return path.Join(r.st.Root(), journal.Dir, "reserve") }
 
@@ -40,6 +36,8 @@ func (r *Reaper) keepReserve(dir string) {
 	info, err := r.st.Stat(name)
 	if err == nil {
 		have = info.Size()
+	} else if !store.IsMissing(err) {
+		return // There may be one, which a failed attempt to make it would remove.
 	}
 	if have >= size {
 		return

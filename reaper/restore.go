@@ -70,7 +70,7 @@ func planRestore(s *snapshot.Survey, r *snapshot.Restoration) *commit.Plan {
 	p := commit.NewPlan(s)
 	p.SetStatus(r.Status)
 	p.Timed, p.Requires = true, r.Unprotected
-	p.Step(ActionRestore, "", r.Summary())
+	p.Step(actionRestore, "", r.Summary())
 	for _, e := range r.Affected {
 		lockSegment(p, e)
 	}

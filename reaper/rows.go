@@ -2,6 +2,7 @@ package reaper
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -61,7 +62,7 @@ func (r *Reaper) commitRows(ctx context.Context, req Request, dir string, change
 	plans, err := r.commits.Apply(ctx, req, s, change)
 	switch {
 	case err != nil:
-		return nil, err
+		return nil, errors.Join(err, unfinished)
 	case req.DryRun || len(plans) == 0:
 		return stepsOf(plans), nil
 	case unfinished != nil:

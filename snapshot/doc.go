@@ -2,7 +2,7 @@
 // the trash and until when, which files belong to whom, and whether a recall
 // would give the right rows. It only ever reads the store.
 //
-// It is the front door to four internal packages, and has no logic of its own:
+// It is the front door to its internal packages, and has no logic of its own:
 // gather reads, rules decides, view says what the mount shows, and report makes
 // the countdown, the usage and the findings.
 //

@@ -94,7 +94,7 @@ func (w *Warehouse) Deleted(folder string, purpose Purpose) ([]*DeletedTable, er
 	return w.inner().Deleted(folder, purpose)
 }
 
-// Homes returns the folders in which a folder keeps its deleted tables.
+// Homes returns the folders in which a folder keeps its deleted tables, and the guard those that vanished from it.
 func (w *Warehouse) Homes(folder string) ([]string, error) { return w.inner().Homes(folder) }
 
 // DeletedIn is Deleted for some of one folder's homes. It numbers equal names among those alone.

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -28,7 +27,10 @@ func redateCustomers(table string, now time.Time) error {
 			return err
 		}
 		data, err := os.ReadFile(name)
-		if err = errors.Join(err, os.Remove(name)); err != nil {
+		if err == nil {
+			err = os.Remove(name)
+		}
+		if err != nil {
 			return err
 		}
 		name = filepath.Join(filepath.Dir(name), string(demoTime.ReplaceAllFunc([]byte(d.Name()), move)))

@@ -212,8 +212,13 @@ func (o *opened) confirmUnguard(dir string, settings journal.Policy) error {
 	}
 	plan := o.req
 	plan.DryRun = true
-	steps, _ := o.reaper.SetPolicy(o.Context.Context, plan, dir, settings) // The real run reports that.
-	if !slices.ContainsFunc(steps, func(step reaper.Step) bool { return step.Bytes > 0 || len(step.Files) > 0 }) {
+	steps, err := o.reaper.SetPolicy(o.Context.Context, plan, dir, settings)
+	switch {
+	case errors.Is(err, snapshot.ErrUnsafe):
+		return err
+	case err != nil:
+		return fmt.Errorf("%w; nothing was changed, since it is not known what the guard would give up; add --yes to go on all the same", err)
+	case !slices.ContainsFunc(steps, func(step reaper.Step) bool { return step.Alarm }):
 		return nil
 	}
 	return o.confirm(steps, "There is no recall of these after this.")

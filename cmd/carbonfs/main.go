@@ -18,7 +18,7 @@ import (
 )
 
 // version is set by scripts/package.
-var version = "0.1.0"
+var version = "0.2.0"
 
 const (
 	exitFailed = 1

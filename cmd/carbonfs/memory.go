@@ -7,8 +7,8 @@ import (
 	runtimemetrics "runtime/metrics"
 )
 
-// Go lets the heap grow to twice what is in use before it collects. Past
-// roomyHeap, a sixth more has to do: that costs time, and only on huge tables.
+// Go lets the heap grow to twice what is in use before it collects. Near
+// roomyHeap, a sixth more has to do, which costs time. Far beyond it, that would cost too much.
 const roomyHeap = 320 << 20
 
 // boundGarbage sets the runtime's soft limit anew after each collection, unless the user has set either knob.
@@ -18,6 +18,7 @@ func boundGarbage() {
 	}
 	samples := []runtimemetrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	runtimemetrics.Read(samples)
-	debug.SetMemoryLimit(max(roomyHeap, int64(samples[0].Value.Uint64())/6*7))
+	live := int64(samples[0].Value.Uint64())
+	debug.SetMemoryLimit(max(roomyHeap, live/6*7, 2*live-roomyHeap))
 	runtime.AddCleanup(new([16]*byte), func(struct{}) { boundGarbage() }, struct{}{})
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// Kind is the sort of file that a name stands for. Files are deleted in this order.
+// Kind is the sort of file that a name stands for. The guard puts files back in this order.
 type Kind int
 
 // The kinds of file.

@@ -49,14 +49,6 @@ func (e *Entry) FirstChangedAt() int64 {
 	return number(scalar(gjson.Get(e.text, "updateDeltaStartTimestamp")))
 }
 
-// Visible undoes Claimed.
-func (e *Entry) Visible() *Entry {
-	if !e.Invisible {
-		return e
-	}
-	return e.with(field{key: keyVisibility})
-}
-
 // Placeholder returns an entry for a segment that is gone, which only keeps its id from being used.
 func Placeholder(id string) *Entry {
 	return (&Entry{text: "{}"}).with(text(keyID, id), text(keyStatus, string(MarkedForDelete)), text(keyVisibility, "false"))

@@ -1,7 +1,7 @@
 // Package journal reads and writes carbonfs's own formats: the journal, the
-// policy file and the manifest of a deleted table. It works on bytes and does
-// no I/O. Later releases must keep reading all that it writes; docs/formats.md
-// describes it.
+// policy file, the manifest of a deleted table and the guard's records. It works
+// on bytes and does no I/O. Later releases must keep reading all that it writes;
+// docs/formats.md describes it.
 package journal
 
 // Places in a table's folder, or in a folder above it.

@@ -64,7 +64,7 @@ type Access struct {
 	GID  uint32 `json:"gid"`
 }
 
-// Info describes a folder with this access, to check a caller against or to make another like.
+// Info describes a folder with this access, to make another like.
 func (a Access) Info() fs.FileInfo { return folderInfo{a} }
 
 type folderInfo struct{ access Access }

@@ -141,7 +141,7 @@ type Claim struct {
 	Table string `json:"table,omitempty"`
 }
 
-// Park records a merged segment whose compaction was undone.
+// Park records what an undone compaction or a restore has moved aside.
 type Park struct {
 	Files
 	Entry string    `json:"entry"`

@@ -103,7 +103,7 @@ func (d Disk) RemoveIfEmpty(dir string) error {
 	return err
 }
 
-// WriteFile atomically and durably replaces a file that LockFolder guards.
+// WriteFile atomically and durably replaces a file whose lock the caller holds.
 func (d Disk) WriteFile(name string, data []byte, like fs.FileInfo) error {
 	staged := name + StagedSuffix
 	err := d.Remove(staged)

@@ -29,6 +29,8 @@ type Step struct {
 	RowsAfter  *int64 `json:"rows_after,omitempty"`
 	// Commands, in a dry run, would have the cluster do the copying.
 	Commands []string `json:"commands,omitempty"`
+	// Alarm is set if a table has vanished, or the guard gives up the last copy of something.
+	Alarm bool `json:"-"`
 }
 
 // Plan is one commit to one table: a new tablestatus, and the journal's record of it.

@@ -9,6 +9,7 @@ package guard
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -37,9 +38,9 @@ const (
 
 // Event is something that the guard did, or in a dry run would do.
 type Event struct {
-	Table, Action, Segment, Detail string
-	Bytes                          int64
-	Files                          []string
+	Table, Action, Detail string
+	Bytes                 int64
+	Files                 []string
 	// Alarm is set if someone should be told at once.
 	Alarm bool
 }
@@ -119,7 +120,8 @@ type session struct {
 	like fs.FileInfo
 	lock store.Lock
 
-	view string
+	view    string
+	hasRead bool
 	// tables has the homes that were read, and saved what their records say on disk.
 	tables            map[string]*snapshot.Guarded
 	saved             map[string]string
@@ -205,13 +207,14 @@ func (g *Guard) failed(dir string, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case isFull(err):
+	case IsFull(err):
 		err = fmt.Errorf("%w; free some space, for one with `carbonfs purge`", err)
 	}
 	return fmt.Errorf("%s: the guard: %w", g.w.Name(dir), err)
 }
 
-func isFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
+// IsFull reports whether err says that a disk or a quota is full.
+func IsFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
 
 func (s *session) mayExpire(dir string) bool {
 	return slices.ContainsFunc(s.scope, func(scope string) bool {
@@ -230,7 +233,7 @@ func (s *session) checkClock() error {
 	if err == nil {
 		err = s.cfg.ProbeClock(probe, s.like)
 	}
-	if !isFull(err) {
+	if !IsFull(err) {
 		return err
 	}
 	return nil
@@ -245,6 +248,7 @@ func (s *session) report(t *snapshot.Guarded, e Event) {
 func (s *session) read(home string) *snapshot.Guarded {
 	if s.tables[home] == nil {
 		t := s.guard.Read(home)
+		s.hasRead = true
 		if s.tables[home] = t; t.GuardRecord != nil {
 			data, _ := t.Format() // What was read can be written.
 			s.saved[home], s.hadLosses[home] = string(data), len(t.Losses) > 0
@@ -304,3 +308,6 @@ func (g *Guard) remove(name string) error {
 	}
 	return nil
 }
+
+// HomeName names the folder that keeps a table which was deleted, or vanished, at a time. Names sort by that time.
+func HomeName(at time.Time) string { return at.Format("20060102T150405.000Z-") + rand.Text()[:8] }

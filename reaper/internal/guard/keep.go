@@ -251,7 +251,11 @@ func (s *session) noteLosses(t *snapshot.Guarded, u *update) (worthless []string
 		reaped[name] = true
 	}
 	// Without lost segments, no hold that the reaper cannot see could need what it has deleted.
-	mayBeNeeded := len(reaped) > 0 && slices.ContainsFunc(s.family(t), func(t *snapshot.Guarded) bool { return t.HasLosses() })
+	mayBeNeeded := false
+	if len(reaped) > 0 {
+		family, err := s.family(t)
+		mayBeNeeded = err != nil || slices.ContainsFunc(family, (*snapshot.Guarded).HasLosses)
+	}
 	parked, missed, ours := s.parked(t.Dir()), u.from, u.from
 	for _, file := range u.gone {
 		// A drop may delete the journal first, and a new one would take its place in the copy.
@@ -313,13 +317,21 @@ func (s *session) parked(dir string) map[string]bool {
 	return parked
 }
 
-// family returns the homes of a table and of its parent and indexes, as far as they have records.
-func (s *session) family(t *snapshot.Guarded) []*snapshot.Guarded {
+// family returns the homes of a table and of those of its parent and indexes that have records.
+func (s *session) family(t *snapshot.Guarded) ([]*snapshot.Guarded, error) {
 	family := []*snapshot.Guarded{t}
 	for _, dir := range s.w.Relatives(t.Dir()) {
-		if info, err := s.st.Stat(dir); err == nil && s.read(s.guard.HomeOf(info)).GuardRecord != nil {
-			family = append(family, s.read(s.guard.HomeOf(info)))
+		info, err := s.st.Stat(dir)
+		if store.IsMissing(err) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		if relative := s.read(s.guard.HomeOf(info)); relative.Flaw != nil {
+			return nil, relative.Flaw
+		} else if relative.GuardRecord != nil {
+			family = append(family, relative)
 		}
 	}
-	return family
+	return family, nil
 }

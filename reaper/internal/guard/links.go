@@ -84,7 +84,7 @@ func (l *links) keep(t *snapshot.Guarded, rel string, isSame func() error) (*upd
 	// The copy's tablestatus is the one from before the look at the files, and
 	// goes in after them. So it never names a file that the copy lacks.
 	hasNextStatus, statusErr := l.linkStatus(t, dir)
-	if statusErr != nil && !isUnlinkable(statusErr) && !isFull(statusErr) {
+	if statusErr != nil && !isUnlinkable(statusErr) && !IsFull(statusErr) {
 		return nil, statusErr
 	}
 	u := &update{comparison: newComparison(l.st, t, dir, t.Links()), problem: statusErr, changed: hasNextStatus}
@@ -117,7 +117,7 @@ func (l *links) keep(t *snapshot.Guarded, rel string, isSame func() error) (*upd
 	if _, err := l.st.Stat(path.Join(dir, carbon.StatusFile)); err == nil { // It was only being replaced.
 		u.gone = slices.DeleteFunc(u.gone, func(file owed.Gone) bool { return file.Path == carbon.StatusFile })
 	}
-	if isFull(statusErr) {
+	if IsFull(statusErr) {
 		return u, statusErr
 	}
 	if u.changed = u.changed || len(u.added)+len(u.replaced)+len(u.gone)+len(u.back) > 0; !u.changed {
@@ -235,7 +235,7 @@ func (l *links) cloneFolders(c *comparison) (touched []string, _ error) {
 func (l *links) release(t *snapshot.Guarded, files []string) error {
 	t.Released = append(t.Released, files...)
 	// On a full disk only the deletion makes room for the record.
-	if err := l.save(t); err != nil && !isFull(err) {
+	if err := l.save(t); err != nil && !IsFull(err) {
 		return err
 	}
 	if err := l.drop(t, t.Released); err != nil {

@@ -167,6 +167,7 @@ func (g *Guard) withLosses(ctx context.Context, req Request, guard *snapshot.Gua
 		if s.view, err = s.keeper.begin(false, 0); err != nil {
 			return s.failed(dir, err)
 		}
+		// A copy that cannot be brought up to date, as on a full disk, says so in its record. Its losses can still be purged or held.
 		t, err := s.capture(dir)
 		if !t.HasLosses() {
 			return err

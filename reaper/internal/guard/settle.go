@@ -49,8 +49,12 @@ func (s *session) surveyWhole(t *snapshot.Guarded) (*snapshot.Survey, error) {
 			}
 		}
 	}
+	family, err := s.family(t)
+	if err != nil {
+		return nil, err
+	}
 	tables := map[string]*snapshot.Guarded{}
-	for _, member := range s.family(t) {
+	for _, member := range family {
 		if tables[member.Dir()] = member; len(member.Losses) > 0 {
 			if err := s.findEntries(member); err != nil {
 				return nil, err

@@ -49,7 +49,7 @@ func (s *session) sweep(gap time.Duration, table string) (err error) {
 			errs, s.behind["others"] = append(errs, err), true
 		}
 	}
-	if err == nil && len(s.tables) > 0 { // A home changes only after the session has read it.
+	if err == nil && s.hasRead { // A home changes only after the session has read it.
 		covered, err = s.homes(s.guard.CoveredDir())
 	}
 	errs = append(errs, s.failed(s.guard.Folder, err))
@@ -64,7 +64,7 @@ func (s *session) sweep(gap time.Duration, table string) (err error) {
 // homes lists homes, and sees to those that a crash has left half made or half erased.
 func (s *session) homes(dir string) ([]*snapshot.Guarded, error) {
 	all, err := s.guard.List(dir)
-	return slices.DeleteFunc(all, func(t *snapshot.Guarded) bool {
+	all = slices.DeleteFunc(all, func(t *snapshot.Guarded) bool {
 		switch {
 		case s.req.DryRun:
 		case isClaimed(t) && !slices.Contains(s.claimed, t.Home):
@@ -73,7 +73,8 @@ func (s *session) homes(dir string) ([]*snapshot.Guarded, error) {
 			err = cmp.Or(err, s.claim(t))
 		}
 		return isClaimed(t) || t.GuardRecord == nil && t.Flaw == nil
-	}), err
+	})
+	return all, err
 }
 
 // sighting is a table's folder, as a sweep finds it.

@@ -3,7 +3,6 @@ package guard
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -31,7 +30,7 @@ func (g *Guard) CopyCommands(d *snapshot.DeletedTable) (commands []string) {
 // folder into, and returns its home. It makes that folder again if it was one
 // of those above the table. The table gets all its lost files and segments too.
 func (g *Guard) ToTrash(ctx context.Context, req Request, d *snapshot.DeletedTable, into string) (home string, err error) {
-	home = path.Join(into, journal.DeletedDir, d.Manifest.At.Format("20060102T150405.000Z-")+rand.Text()[:8])
+	home = path.Join(into, journal.DeletedDir, HomeName(d.Manifest.At))
 	err = g.stage(ctx, req, d.Vanished.Tables[0], tableStagingDir, func(staging string, like fs.FileInfo) error {
 		if err := g.copyTables(ctx, d, path.Join(staging, journal.TablesDir), like); err != nil {
 			return g.failed(d.Vanished.Origin, fmt.Errorf("the table is not back yet, and another recall goes on from here: %w", err))

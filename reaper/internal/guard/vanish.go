@@ -41,7 +41,7 @@ func (s *session) vanish(t *snapshot.Guarded) error {
 	if err := store.MkdirAll(s.st, s.guard.Dir(), s.guard.VanishedDir(), s.like); err != nil {
 		return err
 	}
-	return s.move(t, path.Join(s.guard.VanishedDir(), t.Vanished.Format("20060102T150405.000Z-")+rand.Text()[:8]))
+	return s.move(t, path.Join(s.guard.VanishedDir(), HomeName(t.Vanished)))
 }
 
 // hasCopy is false only of a table that is known never to have been copied.
@@ -59,9 +59,11 @@ func (s *session) inherit(t *snapshot.Guarded) {
 	for _, lost := range t.Entries {
 		notes = append(notes, lost.Note)
 	}
-	// Without a tablestatus that can be read there are no dates, and the notes decide.
-	status, _, _ := whole.Store.ReadFile(path.Join(t.Copy(), carbon.StatusFile), carbon.MaxStatusBytes)
-	entries, _ := carbon.ParseStatus(string(status))
+	status, _, err := whole.Store.ReadFile(path.Join(t.Copy(), carbon.StatusFile), carbon.MaxStatusBytes)
+	if err != nil && !store.IsMissing(err) {
+		notes = append(notes, journal.Note{Hold: &journal.Hold{Reason: "its tablestatus, which may have had holds, could not be read"}})
+	}
+	entries, _ := carbon.ParseStatus(string(status)) // One that is missing or garbled has no dates, so the notes decide.
 	t.Hold = owed.LongestHold(append(notes, owed.DatedHolds(entries, notes, t.Vanished)...), t.Vanished)
 }
 

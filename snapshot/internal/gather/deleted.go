@@ -72,7 +72,7 @@ func (w *Warehouse) Homes(folder string) (homes []string, _ error) {
 			homes = append(homes, Join(dir, info.Name()))
 		}
 	}
-	vanished, err := w.vanishedIn(folder, ForDisplay)
+	vanished, err := w.vanishedIn(folder)
 	for _, d := range vanished {
 		homes = append(homes, d.Home)
 	}

@@ -161,7 +161,7 @@ func (w *Warehouse) HoldsTables(dir string, infos []fs.FileInfo) bool {
 }
 
 func (w *Warehouse) hasVanished(folder string) bool {
-	vanished, _ := w.vanishedIn(folder, ForDisplay) // As above.
+	vanished, _ := w.vanishedIn(folder) // As above.
 	return len(vanished) > 0
 }
 

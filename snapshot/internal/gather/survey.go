@@ -98,7 +98,7 @@ func (s *Survey) finish(parent *Survey) *Survey {
 func (s *Survey) IsIndex() bool { return s.Schema != nil && s.Schema.IsIndex }
 
 // IsCurrent reports whether the metadata, the policy and the parent that the
-// survey rests on are as they were. Its cost does not depend on the table's size.
+// survey rests on are as they were. It makes the same few calls whatever the table's size.
 func (s *Survey) IsCurrent() bool {
 	t, err := s.w.Reread(s.Dir)
 	if err != nil || !s.isStill(t) || s.w.Now().Sub(s.Now) > time.Minute {

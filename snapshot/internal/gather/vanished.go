@@ -132,13 +132,13 @@ func (w *Warehouse) vanishedTable(family []*kept.Table, purpose Purpose) *Delete
 
 // vanishedIn returns the vanished tables that show in a folder's trash, or that were in the folder.
 // A guard further out may still keep some from before the folder had its own.
-func (w *Warehouse) vanishedIn(folder string, purpose Purpose) (all []*DeletedTable, err error) {
+func (w *Warehouse) vanishedIn(folder string) (all []*DeletedTable, err error) {
 	for scope := folder; ; {
 		guard, _ := w.GuardOf(scope, ForDisplay) // Its tables report a bad policy.
 		if guard == nil {
 			return all, err
 		}
-		found, failed := w.vanishedFrom(guard, folder, purpose)
+		found, failed := w.vanishedFrom(guard, folder)
 		all, err = append(all, found...), cmp.Or(err, failed)
 		if scope = path.Dir(guard.Folder); scope == guard.Folder {
 			return all, err
@@ -146,8 +146,8 @@ func (w *Warehouse) vanishedIn(folder string, purpose Purpose) (all []*DeletedTa
 	}
 }
 
-func (w *Warehouse) vanishedFrom(guard *kept.Guard, folder string, purpose Purpose) ([]*DeletedTable, error) {
-	all, err := w.someVanished(guard, purpose, func(t *kept.Table) bool {
+func (w *Warehouse) vanishedFrom(guard *kept.Guard, folder string) ([]*DeletedTable, error) {
+	all, err := w.someVanished(guard, ForDisplay, func(t *kept.Table) bool {
 		return t.GuardRecord == nil || strings.HasPrefix(t.Origin(), strings.TrimSuffix(folder, "/")+"/")
 	})
 	if errors.Is(err, fs.ErrPermission) {

@@ -69,7 +69,7 @@ func rewriteSegmentFile(s *gather.Survey, e *carbon.Entry, c *rules.Contents) st
 func checkLosses(s *gather.Survey) (findings []Finding) {
 	seen := map[string]bool{}
 	for _, err := range s.Losses(s.Trash.Items) {
-		if err == nil || seen[err.Error()] || errors.Is(err, rules.ErrBusy) {
+		if err == nil || seen[err.Error()] || errors.Is(err, rules.ErrBusy) || rules.IsIndirect(err) {
 			continue
 		}
 		seen[err.Error()] = true

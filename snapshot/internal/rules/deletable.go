@@ -16,6 +16,8 @@ type Deletion struct {
 	Files journal.Files
 	// Lost, if set, says which rows go with them. Only acceptLoss allows that.
 	Lost string
+	// Indirect is set if those rows are another item's, whose recall needs this one.
+	Indirect bool
 }
 
 // Deletable says, for each item, which files go with it. It answers Yes once it
@@ -27,7 +29,7 @@ func (t *Trash) Deletable(items []*Item, f *Facts, acceptLoss bool) []Deletion {
 	for i, it := range items {
 		kept := j.loss(it)
 		if loss, known := errors.AsType[*Loss](kept); known && acceptLoss {
-			deletions[i].Lost, kept = loss.Detail, nil
+			deletions[i].Lost, deletions[i].Indirect, kept = loss.Detail, IsIndirect(kept), nil
 		}
 		files, err := j.deletable(it, deletions[i].Lost != "")
 		if answer(err).Outcome != No {

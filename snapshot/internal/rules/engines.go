@@ -77,8 +77,8 @@ func CheckCommitted(w Write, now time.Time) error {
 		w.Name, w.At.Add(commitWindow).UTC().Format(time.RFC3339))
 }
 
-// checkIdle refuses a recall that a running statement would make wrong.
-func (t *Trash) checkIdle(f *Facts) error {
+// CheckIdle refuses a recall or a restore that a running statement would make wrong.
+func (t *Trash) CheckIdle(f *Facts) error {
 	running, err := f.Running.Get()
 	if err != nil {
 		return err

@@ -32,7 +32,7 @@ const (
 	// Leak is garbage that the engine's own metadata accounts for.
 	Leak
 	DeletedTable
-	// Gone is a held segment whose entry an engine has deleted. Only its record is left.
+	// Gone is a segment whose entry an engine has deleted. Only its record is left.
 	Gone
 )
 

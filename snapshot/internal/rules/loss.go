@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -22,6 +23,17 @@ func (l *Loss) Error() string { return l.Detail + "; " + l.Remedy }
 // Unwrap makes it a No.
 func (l *Loss) Unwrap() error { return &refusal{ErrUnsafe, No, l.Detail} }
 
+// indirectLoss is the Loss of an item that has no such rows itself, but that a recall of them needs.
+type indirectLoss struct{ *Loss }
+
+func (l indirectLoss) Unwrap() error { return l.Loss }
+
+// IsIndirect reports whether an item is kept only for the sake of another's rows.
+func IsIndirect(err error) bool {
+	_, indirect := errors.AsType[indirectLoss](err)
+	return indirect
+}
+
 // Losses says for each item, due or not, why it may be the only copy of some rows.
 // An error that is no Loss says that this is unknown.
 func (t *Trash) Losses(items []*Item, f *Facts) []error {
@@ -34,7 +46,7 @@ func (t *Trash) Losses(items []*Item, f *Facts) []error {
 
 // DeletionNeeds says what Losses must know about these items. Deletable also needs their Files and Owners.
 func (t *Trash) DeletionNeeds(items []*Item, history Fact[[]*carbon.Entry]) (needs Needs) {
-	j, seen := t.judge(&Facts{History: history}), map[string]bool{}
+	j, seen, descended := t.judge(&Facts{History: history}), map[string]bool{}, map[string]bool{}
 	for _, it := range items {
 		switch it.Kind {
 		case Emptied:
@@ -42,23 +54,43 @@ func (t *Trash) DeletionNeeds(items []*Item, history Fact[[]*carbon.Entry]) (nee
 		case Parked:
 			needs.Late, needs.Counted = append(needs.Late, it), append(needs.Counted, t.LiveSources(it)...)
 		case Compacted:
-			for id := it.Entry.MergedInto; id != "" && !seen[id]; {
-				seen[id] = true
-				merged, err := j.mergedEntry(id)
-				if needs.History = needs.History || err != nil; merged == nil || merged.MergedInto == "" && !t.isOrMayBeLive(merged) {
-					break
-				}
-				if !isPastRecall(t.byID[id]) {
-					needs.Counted = append(needs.Counted, Segment{Entry: merged})
-					for _, source := range t.sources[id] {
-						needs.Counted = append(needs.Counted, SegmentOf(source))
-					}
-				}
-				id = merged.MergedInto
+			for _, id := range t.mergesFrom(it.Entry.MergedInto, descended) {
+				j.needProof(&needs, id, seen)
 			}
 		}
 	}
 	return needs
+}
+
+// mergesFrom returns a merged id, and those below it that still have sources in the trash. It leaves out what seen has.
+func (t *Trash) mergesFrom(id string, seen map[string]bool) (ids []string) {
+	for next := []string{id}; len(next) > 0; next = next[1:] {
+		if id := next[0]; !seen[id] && len(t.sources[id]) > 0 {
+			seen[id], ids = true, append(ids, id)
+			for _, source := range t.sources[id] {
+				next = append(next, source.Key.ID)
+			}
+		}
+	}
+	return ids
+}
+
+// needProof adds what prove reads for a merged id.
+func (j *judge) needProof(needs *Needs, id string, seen map[string]bool) {
+	for id != "" && !seen[id] {
+		seen[id] = true
+		merged, err := j.mergedEntry(id)
+		if needs.History = needs.History || err != nil; merged == nil || merged.MergedInto == "" && !j.isOrMayBeLive(merged) {
+			return
+		}
+		if !isPastRecall(j.byID[id]) {
+			needs.Counted = append(needs.Counted, Segment{Entry: merged})
+			for _, source := range j.sources[id] {
+				needs.Counted = append(needs.Counted, SegmentOf(source))
+			}
+		}
+		id = merged.MergedInto
+	}
 }
 
 func (j *judge) loss(it *Item) error {
@@ -70,11 +102,10 @@ func (j *judge) loss(it *Item) error {
 	}
 	switch it.Kind {
 	case Compacted:
-		p := j.prove(it.Entry.MergedInto, 0)
-		if why := j.Journal.Note(it.Key).Unproven; p.err == nil && !p.retired && why != "" {
-			return &Loss{it.Entry.MergedInto, why, "copy its files out of the trash, or purge it by name"}
+		if err := j.sourceLoss(it); err != nil || j.prove(it.Entry.MergedInto, 0).retired {
+			return err
 		}
-		return p.err
+		return j.lossBelow(it.Entry.MergedInto)
 	case Emptied:
 		left, err := j.rowsLeft(it)
 		if left > 0 {
@@ -85,6 +116,33 @@ func (j *judge) loss(it *Item) error {
 		return j.parkedLoss(it)
 	}
 	return nil
+}
+
+func (j *judge) sourceLoss(it *Item) error {
+	p := j.prove(it.Entry.MergedInto, 0)
+	if why := j.Journal.Note(it.Key).Unproven; p.err == nil && !p.retired && why != "" {
+		return &Loss{it.Entry.MergedInto, why, "copy its files out of the trash, or purge it by name"}
+	}
+	return p.err
+}
+
+// lossBelow keeps the sources of a sound merged segment while those of an earlier compaction
+// below it are kept. A recall needs every level, and so does the proof that rows were lost.
+func (j *judge) lossBelow(id string) error {
+	err, known := j.below[id]
+	for i := 0; !known && err == nil && i < len(j.sources[id]); i++ {
+		merged := j.sources[id][i].Key.ID
+		for _, it := range j.sources[merged] {
+			err = cmp.Or(err, j.sourceLoss(it))
+		}
+		if loss, ok := errors.AsType[*Loss](err); ok {
+			err = indirectLoss{&Loss{loss.Segment, "a recall of the sources of " + merged + " needs it, and " + loss.Detail, loss.Remedy}}
+		} else if err == nil && len(j.sources[merged]) > 0 {
+			err = j.lossBelow(merged)
+		}
+	}
+	j.below[id] = err
+	return err
 }
 
 // rowsLeft counts the rows of an emptied segment that were never deleted.

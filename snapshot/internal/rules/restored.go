@@ -43,9 +43,6 @@ func (t *Trash) CheckReturn(it *Item, outside string, f *Facts) error {
 	return t.judge(f).checkIndexes(it)
 }
 
-// CheckIdle refuses a restore that a running statement would make wrong.
-func (t *Trash) CheckIdle(f *Facts) error { return t.checkIdle(f) }
-
 // changedSinceRestore finds a statement that was reading a segment when a restore retired it, and has changed it since.
 func (j *judge) changedSinceRestore(it *Item, restored *journal.Restored) error {
 	deletions, err := j.facts.Deletions.Get()

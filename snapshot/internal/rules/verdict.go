@@ -21,17 +21,18 @@ type judge struct {
 	facts  *Facts
 	undos  map[string]*undo
 	proofs map[string]*proof
+	below  map[string]error
 }
 
 func (t *Trash) judge(f *Facts) *judge {
-	return &judge{t, f, map[string]*undo{}, map[string]*proof{}}
+	return &judge{t, f, map[string]*undo{}, map[string]*proof{}, map[string]error{}}
 }
 
 // Verdict says, for each item, what recalling it would do, or why the rows could come out wrong.
 func (t *Trash) Verdict(items []*Item, f *Facts) []Verdict {
 	j, verdicts := t.judge(f), make([]Verdict, len(items))
 	dependent := CheckIndependent(f)
-	working := t.checkIdle(f)
+	working := t.CheckIdle(f)
 	for i, it := range items {
 		var recall *Recall
 		err := dependent

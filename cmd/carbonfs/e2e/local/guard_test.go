@@ -182,6 +182,18 @@ func TestGuardIsTurnedOffOnlyAfterThePlanSaysWhatIsLost(t *testing.T) {
 	s.run(0, "policy", "guard=false")
 }
 
+func TestGuardIsNotTurnedOffUnaskedWhileItsRecordIsDamaged(t *testing.T) {
+	s := guardedSite(t, "01-minor")
+	s.forceClean()
+	s.run(0, "reap")
+	records, err := filepath.Glob(filepath.Join(s.store, ".carbonfs/guard/tables/*/record"))
+	s.check(err)
+	s.check(os.WriteFile(records[0], []byte("{"), 0o600))
+	s.unchangedBy(func() {
+		s.contains(s.run(1, "policy", "guard=false"), "record cannot be used", "nothing was changed", "--yes")
+	})
+}
+
 func TestGuardFollowsATableThatIsOnlyMoved(t *testing.T) {
 	s := guardedSite(t, "01-minor")
 	s.forceClean()

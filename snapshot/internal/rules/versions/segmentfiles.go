@@ -15,7 +15,7 @@ func asLive(e *carbon.Entry, segmentFile string) *carbon.Entry {
 	if !e.Status.Live() || e.HasMergedKey {
 		e = e.Revived()
 	}
-	return e.Visible().WithSegmentFile(segmentFile)
+	return e.Unclaimed().WithSegmentFile(segmentFile)
 }
 
 // findSegmentFiles dates the statements that gave a segment a new .segment file.
