@@ -3,6 +3,7 @@ package reaper
 import (
 	"errors"
 	"hash/fnv"
+	"io/fs"
 	"path"
 	"slices"
 	"strings"
@@ -19,7 +20,9 @@ const lookInsideEvery = 10
 
 // Sweep costs a quiet table one call.
 func (w work) Sweep(known map[loop.Target]bool) (map[loop.Target]loop.Version, map[string]error) {
-	targets, failing := w.discover(known)
+	w.sweeps++
+	looked := w.lookInside(known)
+	targets, failing := w.discover(known, looked)
 	w.mu.Lock()
 	watcher := w.watcher
 	w.mu.Unlock()
@@ -34,7 +37,11 @@ func (w work) Sweep(known map[loop.Target]bool) (map[loop.Target]loop.Version, m
 		if t.IsTable {
 			trigger = path.Join(t.Dir, carbon.MetadataDir)
 		}
-		if info, err := w.r.st.Stat(trigger); err == nil { // Otherwise a pass finds out why.
+		info, err := looked[t].metadata, error(nil)
+		if info == nil {
+			info, err = w.r.st.Stat(trigger)
+		}
+		if err == nil { // Otherwise a pass finds out why.
 			versions[i] = loop.Version{Inode: store.Sys(info).Ino, Modified: info.ModTime().UnixNano()}
 		}
 		if watcher != nil && (!t.IsTable || !known[t]) {
@@ -56,8 +63,38 @@ func (w work) Sweep(known map[loop.Target]bool) (map[loop.Target]loop.Version, m
 	return found, failing
 }
 
-func (l *Loop) discover(known map[loop.Target]bool) (targets []loop.Target, failing map[string]error) {
-	l.sweeps++
+// inside is what the listing of a table's own folder has shown.
+type inside struct {
+	metadata      fs.FileInfo
+	mayHoldTables bool
+}
+
+// lookInside lists the known tables whose turn it is. That call also gives what a look at Metadata would.
+func (l *Loop) lookInside(known map[loop.Target]bool) map[loop.Target]inside {
+	var tables []loop.Target
+	for t := range known {
+		turn := fnv.New32a()
+		_, _ = turn.Write([]byte(t.Dir)) // A hash takes everything.
+		if t.IsTable && (turn.Sum32()+l.sweeps)%lookInsideEvery == 0 {
+			tables = append(tables, t)
+		}
+	}
+	found := make([]inside, len(tables))
+	snapshot.Each(len(tables), l.r.cfg.Parallel, func(i int) {
+		infos, err := l.r.st.List(tables[i].Dir)
+		if at := slices.IndexFunc(infos, func(info fs.FileInfo) bool { return info.Name() == carbon.MetadataDir }); at >= 0 {
+			found[i].metadata = infos[at]
+		}
+		found[i].mayHoldTables = err != nil || found[i].metadata == nil || snapshot.MayHoldTables(infos)
+	})
+	looked := make(map[loop.Target]inside, len(tables))
+	for i, t := range tables {
+		looked[t] = found[i]
+	}
+	return looked
+}
+
+func (l *Loop) discover(known map[loop.Target]bool, looked map[loop.Target]inside) (targets []loop.Target, failing map[string]error) {
 	holdsTables := map[string]bool{}
 	for t := range known {
 		for dir := path.Dir(t.Dir); !holdsTables[dir]; dir = path.Dir(dir) {
@@ -65,9 +102,8 @@ func (l *Loop) discover(known map[loop.Target]bool) (targets []loop.Target, fail
 		}
 	}
 	skip := func(dir string) bool {
-		turn := fnv.New32a()
-		_, _ = turn.Write([]byte(dir)) // A hash takes everything.
-		return known[loop.Target{Dir: dir, IsTable: true}] && !holdsTables[dir] && (turn.Sum32()+l.sweeps)%lookInsideEvery != 0
+		t := loop.Target{Dir: dir, IsTable: true}
+		return known[t] && !holdsTables[dir] && !looked[t].mayHoldTables
 	}
 	before, failing := l.schedule.Status().Unsearched, map[string]error{}
 	for _, dir := range l.dirs {

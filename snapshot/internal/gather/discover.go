@@ -129,6 +129,13 @@ func (w *Warehouse) listNames(dir string) ([]fs.DirEntry, error) {
 	return entries, err
 }
 
+// MayHoldTables is false of a table with these entries if Discover would find nothing inside it.
+func MayHoldTables(infos []fs.FileInfo) bool {
+	return slices.ContainsFunc(infos, func(info fs.FileInfo) bool {
+		return info.Mode()&fs.ModeSymlink != 0 || maySearch(info) && MayHoldTable(info.Name())
+	})
+}
+
 // MayHoldTable is false of the folders in a table that are the engine's own.
 func MayHoldTable(name string) bool {
 	return !carbon.IsPartition(name) && !carbon.IsID(name) && carbon.ParseName(name).Kind == carbon.Unknown &&

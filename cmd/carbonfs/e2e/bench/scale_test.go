@@ -30,18 +30,21 @@ func BenchmarkMountReady(b *testing.B) {
 	compare("Mount ready, "+commas(many)+" tables", "The same with 10 tables", same, 15, ready(many), ready(10))
 }
 
-// Every table has its versions recorded, and a copy in the guard.
+// Every table has its versions recorded.
 func BenchmarkQuietTables(b *testing.B) {
 	// The window is the default --sweep, so it has one sweep in it.
 	tables, window := scaled(10_000), time.Duration(scaled(60))*time.Second
-	root, _ := scratchStore(b, storetest.Synthetic{Tables: tables, Live: 2, Linked: true})
-	rig.Output(b, storetest.Binary(b), "policy", root, "guard=true")
-	rig.Output(b, storetest.Binary(b), "reap", root)
-	m := mount(b, root, "--sweep", window.String()).settle(b)
-	before := m.cpu(b)
-	time.Sleep(window)
-	share := 100 * float64(m.cpu(b)-before) / float64(window)
-	printRow(fmt.Sprintf("%s quiet tables with history and the guard, over %.0f s", commas(tables), window.Seconds()), "", "< 1% of a core", fmt.Sprintf("%.2f%%", share), share < 1)
+	root, _ := scratchStore(b, quietTables(tables))
+	for _, with := range []string{"history", "history and the guard"} {
+		rig.Output(b, storetest.Binary(b), "policy", root, fmt.Sprint("guard=", with != "history"))
+		rig.Output(b, storetest.Binary(b), "reap", root)
+		m := mount(b, root, "--sweep", window.String()).settle(b)
+		before := m.cpu(b)
+		time.Sleep(window)
+		share := 100 * float64(m.cpu(b)-before) / float64(window)
+		printRow(fmt.Sprintf("%s quiet tables with %s, over %.0f s", commas(tables), with, window.Seconds()), "", "< 1% of a core", fmt.Sprintf("%.2f%%", share), share < 1)
+		m.unmount()
+	}
 }
 
 // The calls are counted on their way to a real namenode. The window is long
