@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -74,6 +75,9 @@ type Warehouse struct {
 	// tables' losses back, by their records.
 	guards   sync.Map
 	overlays *lru.Cache[uint64, *Warehouse]
+
+	// unreturned is what forgetting has freed since memory was last given back to the system.
+	unreturned atomic.Int64
 
 	mu sync.Mutex
 	// gone has the tables whose files are yet to be forgotten, with the bytes that each has freed.
