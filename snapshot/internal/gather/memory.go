@@ -90,7 +90,7 @@ func (w *Warehouse) forgetFiles() {
 		freed += bytes
 	}
 	// A process with nothing left to do would keep that memory for minutes.
-	if w.unreturned.Add(int64(freed)) > 8<<20 {
+	if w.unreturned.Add(int64(freed)) > 2<<20 {
 		w.unreturned.Store(0)
 		debug.FreeOSMemory()
 	}
