@@ -19,6 +19,6 @@ func boundGarbage() {
 	samples := []runtimemetrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	runtimemetrics.Read(samples)
 	live := int64(samples[0].Value.Uint64())
-	debug.SetMemoryLimit(max(roomyHeap, live/6*7, 2*live-roomyHeap))
+	debug.SetMemoryLimit(max(roomyHeap, live/6*7, 4*(live-roomyHeap)))
 	runtime.AddCleanup(new([16]*byte), func(struct{}) { boundGarbage() }, struct{}{})
 }

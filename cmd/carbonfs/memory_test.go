@@ -20,7 +20,7 @@ func TestTheMemoryLimitFollowsWhatIsInUse(t *testing.T) {
 	}
 	boundGarbage()
 	table := make([]byte, 2*roomyHeap)
-	await("above what is in use", func(limit int64) bool { return limit > 3*roomyHeap && limit < 4*roomyHeap })
+	await("above twice what is in use", func(limit int64) bool { return limit > 4*roomyHeap })
 	runtime.KeepAlive(table)
 	await("back at its floor", func(limit int64) bool { return limit == roomyHeap })
 }

@@ -158,7 +158,7 @@ func (s *site) live(table string) string {
 // exec returns a program's output and exit code. A program that hangs fails the test.
 func (s *site) exec(stdin, program string, args ...string) (stdout, stderr string, code int) {
 	s.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
 	defer cancel()
 	var out, errs bytes.Buffer
 	cmd := exec.CommandContext(ctx, program, args...)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -133,8 +134,7 @@ func (in *inference) run() ([]record.Line, error) {
 	if in.hasBase && in.own.at > in.base.Own {
 		return in.acrossOwnChange()
 	}
-	if difference := in.baseState.leadTo(in.live); in.hasBase && in.updates == in.base.Updates &&
-		len(difference.Put)+len(difference.Drop) == 0 && !slices.ContainsFunc(in.Entries, in.isNew) {
+	if in.hasBase && in.updates == in.base.Updates && maps.EqualFunc(in.baseState, in.live, sameFiles) && !slices.ContainsFunc(in.Entries, in.isNew) {
 		return nil, nil
 	}
 	for _, step := range []func() error{in.findLives, in.findUpdates, in.findBirths, in.findSegmentFiles, in.findDeaths, in.findUndatedDeaths} {
