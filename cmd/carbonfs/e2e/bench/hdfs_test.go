@@ -21,12 +21,18 @@ func fastCluster(b *testing.B) *storetest.Cluster {
 	return storetest.StartCluster(b, storetest.PlainHDFS, "SERVERS_JAVA_OPTS=-server")
 }
 
-// compareWarm is compare after a round that warms up the JVMs and the datanode's page cache.
-func compareWarm(work, against string, target float64, ours, theirs func() time.Duration) {
-	ours()
-	theirs()
-	compare(work, against, target, 5, ours, theirs)
+// warmMedians is medians after a round that warms up the JVMs and the datanode's page cache.
+func warmMedians(sides ...func() time.Duration) []time.Duration {
+	medians(1, sides...)
+	return medians(5, sides...)
 }
+
+func compareWarm(work, against string, target float64, ours, theirs func() time.Duration) {
+	took := warmMedians(ours, theirs)
+	printTimes(work, against, target, took[0], took[1])
+}
+
+const blockSize, scanSize = 128 << 20, 1 << 30
 
 // uploadFiles uploads files named 0, 1, … in blocks of the usual size.
 func uploadFiles(b *testing.B, cluster *storetest.Cluster, count, size int) *onhdfs.Store {
@@ -35,7 +41,7 @@ func uploadFiles(b *testing.B, cluster *storetest.Cluster, count, size int) *onh
 		rig.Must(b, os.WriteFile(filepath.Join(local, strconv.Itoa(i)), noise, 0o644))
 	}
 	s := onhdfs.Upload(b, cluster, b.TempDir())
-	s.Java("put", local, s.Root, strconv.Itoa(128<<20))
+	s.Java("put", local, s.Root, strconv.Itoa(blockSize))
 	rig.Must(b, os.RemoveAll(local))
 	return s
 }
@@ -59,9 +65,9 @@ func onFreshMounts(s *onhdfs.Store, read func(dir string)) (carbonfs, rclone fun
 }
 
 func BenchmarkHDFSScan(b *testing.B) {
-	const size = 1 << 30
-	s := uploadFiles(b, fastCluster(b), 1, size)
-	carbonfs, rclone := onFreshMounts(s, func(dir string) {
+	const work, java = "HDFS scan of 1 GiB", "Hadoop's Java client, JVM warm"
+	s := uploadFiles(b, fastCluster(b), 1, scanSize)
+	scan := func(dir string) {
 		f, err := os.Open(dir + "/0")
 		rig.Must(b, err)
 		total := 0
@@ -72,22 +78,40 @@ func BenchmarkHDFSScan(b *testing.B) {
 			total += n
 		}
 		rig.Must(b, f.Close())
-		rig.Equal(b, "bytes read", total, size)
-	})
-	compareWarm("HDFS scan of 1 GiB", "Hadoop's Java client, JVM warm", 1.25, carbonfs, func() time.Duration {
-		return timed(func() { rig.Equal(b, "bytes read", s.Java("scan", s.Root+"/0"), strconv.Itoa(size)) })
-	})
-	compareWarm("HDFS scan of 1 GiB", "`rclone mount`", 0.45, carbonfs, rclone)
+		rig.Equal(b, "bytes read", total, scanSize)
+	}
+	carbonfs, rclone := onFreshMounts(s, scan)
+	l, bare := newLibrary(s), bareMount(b)
+	defer l.Close() //nolint:errcheck // It has written nothing.
+	took := warmMedians(carbonfs, rclone,
+		timer(func() { rig.Equal(b, "bytes read", s.Java("scan", s.Root+"/0"), strconv.Itoa(scanSize)) }),
+		timer(func() { rig.Must(b, l.drain(s.Root+"/0")) }),
+		timer(func() { scan(bare.dir) }),
+		timer(func() {
+			drained := make(chan error, 1)
+			go func() { drained <- l.drain(s.Root + "/0") }()
+			scan(bare.dir)
+			rig.Must(b, <-drained)
+		}))
+	printTimes(work, java, 1.25, took[0], took[2])
+	printFloor("a bare read of the datanode's socket", java, took[3], took[2])
+	printFloor("a scan of a bare FUSE server", java, took[4], took[2])
+	printFloor("both at once", java, took[5], took[2])
+	printTimes(work, "`rclone mount`", 0.45, took[0], took[1])
 }
 
 // Each file has 4 blocklets of 16 columns. A query reads the footer's offset, the footer, and 3 columns.
 func BenchmarkHDFSFooterThenColumns(b *testing.B) {
 	const files, blocklets, columns, column, footer = 16, 4, 16, 500_000, 40_000
 	const size = blocklets*columns*column + footer + 8
-	carbonfs, rclone := onFreshMounts(uploadFiles(b, fastCluster(b), files, size), func(dir string) {
+	type file interface {
+		io.ReaderAt
+		io.Closer
+	}
+	query := func(dir string, open func(name string) (file, error)) {
 		buffer := make([]byte, column)
 		for i := range files {
-			f, err := os.Open(filepath.Join(dir, strconv.Itoa(i)))
+			f, err := open(filepath.Join(dir, strconv.Itoa(i)))
 			rig.Must(b, err)
 			read := func(offset, length int) {
 				_, err := f.ReadAt(buffer[:length], int64(offset))
@@ -102,8 +126,15 @@ func BenchmarkHDFSFooterThenColumns(b *testing.B) {
 			}
 			rig.Must(b, f.Close())
 		}
-	})
-	compareWarm("HDFS footer-then-columns reads", "`rclone mount`", 0.45, carbonfs, rclone)
+	}
+	onMount := func(dir string) { query(dir, func(name string) (file, error) { return os.Open(name) }) }
+	s := uploadFiles(b, fastCluster(b), files, size)
+	carbonfs, rclone := onFreshMounts(s, onMount)
+	l := newLibrary(s)
+	defer l.Close() //nolint:errcheck // It has written nothing.
+	took := warmMedians(carbonfs, rclone, timer(func() { query(s.Root, func(name string) (file, error) { return l.Open(name) }) }))
+	printTimes("HDFS footer-then-columns reads", "`rclone mount`", 0.4, took[0], took[1])
+	printFloor("the same reads by the HDFS library, with no mount", "`rclone mount`", took[2], took[1])
 }
 
 func BenchmarkHDFSReap(b *testing.B) {
@@ -111,7 +142,7 @@ func BenchmarkHDFSReap(b *testing.B) {
 	cluster := fastCluster(b)
 	local, doomed := onhdfs.ManyDeleted(b, segments)
 	storetest.Binary(b)
-	compareWarm("HDFS reap of 1,000 segments", "Hadoop's Java client deleting the same files one by one", 0.5, func() time.Duration {
+	took := warmMedians(func() time.Duration {
 		s := onhdfs.Upload(b, cluster, local)
 		defer s.AwaitReaped(local, segments)
 		return timed(func() { s.Run("reap") })
@@ -120,4 +151,5 @@ func BenchmarkHDFSReap(b *testing.B) {
 		rig.Must(b, os.WriteFile(list, []byte(s.Root+"/"+strings.Join(doomed, "\n"+s.Root+"/")), 0o644))
 		return timed(func() { s.Java("delete", list) })
 	})
+	printTimes("HDFS reap of 1,000 segments", "Hadoop's Java client deleting the same files one by one", 0.6, took[0], took[1])
 }

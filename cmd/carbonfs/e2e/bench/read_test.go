@@ -162,6 +162,12 @@ func BenchmarkListingFresh(b *testing.B) {
 				return timed(func() { l.run(m.dir) })
 			}
 		}
-		compare(l.name+", fresh mount", "bindfs", 1, 3, on(mount), on(bindfs))
+		if !strings.HasPrefix(l.name, "`stat`") {
+			compare(l.name+", fresh mount", "bindfs", 1, 3, on(mount), on(bindfs))
+			continue
+		}
+		took := medians(3, on(mount), on(bindfs), on(func(b *testing.B, _ string, _ ...string) *mounted { return bareMount(b) }))
+		printTimes(l.name+", fresh mount", "bindfs", 1.1, took[0], took[1])
+		printFloor("the same on a bare FUSE server", "bindfs", took[2], took[1])
 	}
 }
