@@ -150,6 +150,13 @@ func (c *timedConn) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// Close does not wait. A datanode sends to the end of its block, and dropping what
+// was not read would delay the read that has jumped elsewhere.
+func (c *timedConn) Close() error {
+	go c.Conn.Close() //nolint:errcheck // Writes are not buffered.
+	return nil
+}
+
 var errHungUp = errors.New("the server closed the connection")
 
 func (c *timedConn) Write(p []byte) (int, error) {

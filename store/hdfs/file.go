@@ -151,10 +151,16 @@ func (f *openFile) read(offset, end int64, use func(c *chunk, piece []byte)) err
 	index, last := offset/chunkSize, (min(end+cache.readAhead(run), length)-1)/chunkSize
 	for asked := index; offset < end; index++ {
 		c := f.chunk(index, length, run > 0 || index < last)
+		ready := c.done
 		for asked = max(asked, index); asked < min(last, index+cache.maxAhead/chunkSize); {
 			asked++
-			cache.release(f.chunk(asked, length, run > 0 || asked < last))
+			next := f.chunk(asked, length, run > 0 || asked < last)
+			if asked == (end-1)/chunkSize {
+				ready = next.done
+			}
+			cache.release(next)
 		}
+		<-ready // Waiting for the read's last chunk saves waking up for each.
 		if <-c.done; c.err != nil {
 			cache.release(c)
 			return c.err
