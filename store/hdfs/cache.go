@@ -11,7 +11,8 @@ const (
 	chunkSize = 128 << 10
 	// chunkOverhead is about what a chunk takes beyond its bytes.
 	chunkOverhead = 512
-	maxReadAhead  = 4 << 20
+	// maxReadAhead is small, since a scan's socket buffers more, and chunks that wait leave the processor's cache.
+	maxReadAhead = 1 << 20
 )
 
 type chunkKey struct {
@@ -46,7 +47,7 @@ type cache struct {
 var buffers = sync.Pool{New: func() any { return new([chunkSize]byte) }}
 
 func newCache(limit int64) *cache {
-	c := &cache{limit: limit, maxAhead: min(maxReadAhead, limit/8)}
+	c := &cache{limit: limit, maxAhead: min(maxReadAhead, limit/16)}
 	// Only a size below 1 is an error.
 	c.chunks, _ = simplelru.NewLRU(math.MaxInt, func(_ chunkKey, evicted *chunk) {
 		c.bytes -= int64(len(evicted.data) + chunkOverhead)

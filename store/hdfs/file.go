@@ -152,7 +152,7 @@ func (f *openFile) read(offset, end int64, use func(c *chunk, piece []byte)) err
 	for asked := index; offset < end; index++ {
 		c := f.chunk(index, length, run > 0 || index < last)
 		ready := c.done
-		for asked = max(asked, index); asked < min(last, index+cache.maxAhead/chunkSize); {
+		for asked = max(asked, index); asked < min(last, index+2*cache.maxAhead/chunkSize); {
 			asked++
 			next := f.chunk(asked, length, run > 0 || asked < last)
 			if asked == (end-1)/chunkSize {

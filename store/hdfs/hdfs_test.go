@@ -188,7 +188,7 @@ func TestCacheFollowsScansAndVersions(t *testing.T) {
 	for offset := 0; offset < 8<<20; offset += 128 << 10 {
 		must(t, readsRight(f, data, offset, 128<<10))
 	}
-	if got := s.CachedBytes(); got < 11<<20 {
+	if got := s.CachedBytes(); got < 9<<20 {
 		t.Errorf("a scan of 8 MiB fetched only %d bytes", got)
 	}
 
