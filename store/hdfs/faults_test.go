@@ -235,6 +235,54 @@ func TestAnIDThatLeadsToAnotherFileIsNotTrusted(t *testing.T) {
 	}
 }
 
+// callsOf counts the calls of some work.
+func (r *relay) callsOf(work func()) int64 {
+	before := r.calls.Load()
+	work()
+	return r.calls.Load() - before
+}
+
+func TestOnlyAFolderThatJustHadAFileIsRemovedWithoutALook(t *testing.T) {
+	r, s, direct := openRelayed(t, hdfs.Options{})
+	dir := s.Root() + "/dir"
+	deleteInside := func(others ...string) {
+		must(t, direct.Mkdir(dir, stat(t, direct, s.Root())))
+		for _, name := range others {
+			create(t, direct, "dir/"+name, "")
+		}
+		must(t, s.RemoveListed(create(t, direct, "dir/file", "")))
+	}
+	eventually(t, func() error { // After a pause it looks again.
+		deleteInside()
+		if calls := r.callsOf(func() { must(t, s.RemoveDir(dir)) }); calls != 1 {
+			return fmt.Errorf("it took %d calls", calls)
+		}
+		return nil
+	})
+
+	for _, delivered := range []bool{false, true} {
+		deleteInside()
+		r.cut.Store(&cut{method: "delete", delivered: delivered})
+		must(t, s.RemoveDir(dir))
+	}
+
+	// A file takes the folder's name, and the reaper goes over its claim again.
+	create(t, direct, "dir", "unknown")
+	if err := s.RemoveListed(dir + "/file"); !store.IsMissing(err) {
+		t.Errorf("deleting below a file: %v", err)
+	}
+	if err := s.RemoveDir(dir); !errors.Is(err, syscall.ENOTDIR) {
+		t.Errorf("RemoveDir of a file: %v", err)
+	}
+	must(t, direct.Remove(dir))
+
+	deleteInside("unknown")
+	if err := s.RemoveDir(dir); !errors.Is(err, syscall.ENOTEMPTY) {
+		t.Errorf("RemoveDir of a folder with an unknown file: %v", err)
+	}
+	stat(t, direct, dir+"/unknown")
+}
+
 func TestSilentNamenodeGivesEIOAndThenRecovers(t *testing.T) {
 	t.Parallel()
 	r, s, direct := openRelayed(t, hdfs.Options{Timeout: 3 * time.Second})

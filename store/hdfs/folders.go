@@ -3,7 +3,9 @@ package hdfs
 import (
 	"errors"
 	"io/fs"
+	"path"
 	"syscall"
+	"time"
 )
 
 // Mkdir implements store.Store.
@@ -109,8 +111,12 @@ func (s *Store) Remove(name string) error { return s.remove(name, false) }
 func (s *Store) RemoveListed(name string) error {
 	return s.do("remove", name, func(c *client) error {
 		reply, err := c.call("delete", args{"src": name, "recursive": false})
-		if err != nil || reply.get("result").Bool() {
+		if err != nil {
 			return absent(err)
+		}
+		if reply.get("result").Bool() {
+			s.emptying.Add(path.Dir(name), time.Now())
+			return nil
 		}
 		// The namenode does not say why it deleted nothing.
 		if _, err = c.stat(name); err == nil {
@@ -123,13 +129,27 @@ func (s *Store) RemoveListed(name string) error {
 // RemoveDir implements store.Store.
 func (s *Store) RemoveDir(name string) error { return s.remove(name, true) }
 
+// justNow is for how long a deletion inside a folder shows that it is one.
+const justNow = time.Second
+
 // remove looks first, since HDFS has one call for files and empty folders alike.
+// Having just deleted a file in a folder is as good as a look at it.
 func (s *Store) remove(name string, folder bool) error {
 	var doomed *fileInfo
+	asked := false
 	return s.do("remove", name, func(c *client) error {
+		if at, _ := s.emptying.Peek(name); folder && !asked && time.Since(at) < justNow {
+			asked = true
+			s.emptying.Remove(name)
+			reply, err := c.call("delete", args{"src": name, "recursive": false})
+			if err != nil || reply.get("result").Bool() {
+				return err
+			}
+			asked = false // Nothing was deleted, and a look will say why.
+		}
 		info, err := c.stat(name)
 		switch {
-		case doomed != nil && (isMissing(err) || err == nil && info.st.Ino != doomed.st.Ino):
+		case asked && isMissing(err), doomed != nil && err == nil && info.st.Ino != doomed.st.Ino:
 			return nil
 		case err != nil:
 			return err
@@ -138,7 +158,7 @@ func (s *Store) remove(name string, folder bool) error {
 		case !info.IsDir() && folder:
 			return syscall.ENOTDIR
 		}
-		doomed = info
+		doomed, asked = info, true
 		_, err = c.call("delete", args{"src": name, "recursive": false})
 		return err
 	})

@@ -21,6 +21,7 @@ import (
 	"time"
 
 	gohdfs "github.com/colinmarc/hdfs/v2"
+	lru "github.com/hashicorp/golang-lru/v2"
 )
 
 const (
@@ -52,6 +53,8 @@ type Store struct {
 	streams idle[*stream]
 	cache   *cache
 	locks   sync.Map // of *heldLock
+	// emptying has the folders in which RemoveListed last deleted a file, and when.
+	emptying *lru.Cache[string, time.Time]
 
 	ctx  context.Context // ends with Close
 	stop context.CancelFunc
@@ -64,6 +67,7 @@ func Open(url string, opts Options) (*Store, error) {
 		timeout: cmp.Or(opts.Timeout, defaultTimeout),
 		cache:   newCache(cmp.Or(opts.CacheBytes, defaultCacheBytes)),
 	}
+	s.emptying, _ = lru.New[string, time.Time](1024) // Only a size below 1 is an error.
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	if err := s.open(url, opts); err != nil {
 		_ = s.Close() // It holds no lock yet, so it cannot fail.

@@ -60,8 +60,8 @@ func TestHDFSReapMakesFewCallsForEachSegment(t *testing.T) {
 	for method, n := range many {
 		total += n - few[method]
 	}
-	// Each has four files and a folder to delete, the folder to list and look at, and its .segment file to read in three calls.
-	if each := float64(total) / 50; each > 10.5 {
+	// Each has four files and a folder to delete, the folder to list, and its .segment file to read in three calls.
+	if each := float64(total) / 50; each > 9.5 {
 		t.Errorf("%.1f calls for each segment: %v, against %v", each, many, few)
 	}
 }
