@@ -118,6 +118,7 @@ func bareMount(b *testing.B) *mounted {
 	m := &mounted{dir: b.TempDir()}
 	server := exec.Command("/proc/self/exe")
 	server.Env, server.Stderr = append(os.Environ(), bareAt+"="+m.dir), os.Stderr
+	server.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // The scheduler shares out time by session.
 	output, err := server.StdoutPipe()
 	rig.Must(b, err)
 	rig.Must(b, server.Start())

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -13,6 +14,9 @@ import (
 
 	"carbonfs/cmd/carbonfs/e2e/internal/onhdfs"
 	"carbonfs/cmd/carbonfs/e2e/internal/rig"
+	"carbonfs/reaper"
+	"carbonfs/snapshot"
+	"carbonfs/store/hdfs"
 	"carbonfs/store/storetest"
 )
 
@@ -138,18 +142,60 @@ func BenchmarkHDFSFooterThenColumns(b *testing.B) {
 }
 
 func BenchmarkHDFSReap(b *testing.B) {
-	const segments = 1000
+	const segments, java = 1000, "Hadoop's Java client deleting the same files one by one"
 	cluster := fastCluster(b)
 	local, doomed := onhdfs.ManyDeleted(b, segments)
 	storetest.Binary(b)
-	took := warmMedians(func() time.Duration {
+	carbonfs := func() time.Duration {
 		s := onhdfs.Upload(b, cluster, local)
 		defer s.AwaitReaped(local, segments)
 		return timed(func() { s.Run("reap") })
-	}, func() time.Duration {
+	}
+	oneByOne := func() time.Duration {
 		s, list := onhdfs.Upload(b, cluster, local), filepath.Join(b.TempDir(), "doomed")
 		rig.Must(b, os.WriteFile(list, []byte(s.Root+"/"+strings.Join(doomed, "\n"+s.Root+"/")), 0o644))
 		return timed(func() { s.Java("delete", list) })
+	}
+	var deleting []time.Duration
+	bare := func() time.Duration {
+		read, deleted := bareReap(b, onhdfs.Upload(b, cluster, local), slices.Collect(slices.Chunk(doomed, len(doomed)/segments)))
+		deleting = append(deleting, deleted)
+		return read + deleted
+	}
+	// Each sample needs an upload, which takes far longer than the sample.
+	medians(1, carbonfs, oneByOne)
+	took := medians(3, carbonfs, oneByOne, bare)
+	printTimes("HDFS reap of 1,000 segments", java, 0.6, took[0], took[1])
+	printFloor("listing each, reading its .segment file, and deleting, 16 at once", java, took[2], took[1])
+	printFloor("the deleting alone", java, median(deleting), took[1])
+}
+
+// bareReap makes only the calls that each segment needs, with no lock, journal or check.
+// A segment is its files, of which the last is the .segment file, and then its folder.
+func bareReap(b *testing.B, s *onhdfs.Store, segments [][]string) (reading, deleting time.Duration) {
+	for _, setting := range s.Cluster.Env() {
+		key, value, _ := strings.Cut(setting, "=")
+		b.Setenv(key, value)
+	}
+	st, err := hdfs.Open(s.URL, hdfs.Options{})
+	rig.Must(b, err)
+	defer st.Close() //nolint:errcheck // It holds no lock.
+	each := func(work func(segment []string) error) time.Duration {
+		errs := make([]error, len(segments))
+		defer func() { rig.Must(b, errors.Join(errs...)) }()
+		return timed(func() {
+			snapshot.Each(len(segments), reaper.DefaultParallel, func(i int) { errs[i] = work(segments[i]) })
+		})
+	}
+	reading = each(func(segment []string) error {
+		_, _, readErr := st.ReadFile(s.Root+"/"+segment[len(segment)-2], 1<<20)
+		_, listErr := st.List(s.Root + "/" + segment[len(segment)-1])
+		return errors.Join(readErr, listErr)
 	})
-	printTimes("HDFS reap of 1,000 segments", "Hadoop's Java client deleting the same files one by one", 0.6, took[0], took[1])
+	return reading, each(func(segment []string) (err error) {
+		for _, name := range segment {
+			err = errors.Join(err, st.RemoveListed(s.Root+"/"+name))
+		}
+		return err
+	})
 }

@@ -29,8 +29,8 @@ func BenchmarkHDFSReapCalls(b *testing.B) {
 		total += n
 	}
 	b.Log(byMethod)
-	fmt.Printf("| Namenode calls for each of %s reaped segments | %d files and folders each | None | %.1f, with up to %d at once | - |\n",
-		commas(segments), len(doomed)/segments, float64(total)/float64(segments), inFlight)
+	printRow("Namenode calls for each of "+commas(segments)+" reaped segments", fmt.Sprint(len(doomed)/segments, " files and folders each"), "≤ 8",
+		fmt.Sprintf("%.1f, with up to %d at once", float64(total)/float64(segments), inFlight), total <= 8*segments)
 }
 
 // memory returns a figure of /proc/PID/status in bytes.
