@@ -72,9 +72,11 @@ func (c *client) close() { go c.Close() } //nolint:errcheck // Nothing is buffer
 // The library has no rename that refuses to overwrite, and no way to ask who
 // holds a lease, so those calls go straight to its connection. go.mod pins the
 // version, and no test of this package passes if a field goes away.
-func private[T any](c *gohdfs.Client, name string) T {
-	field := reflect.ValueOf(c).Elem().FieldByName(name)
-	return reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem().Interface().(T)
+func private[T any](c *gohdfs.Client, name string) T { return privateField(c, name).Interface().(T) }
+
+func privateField(of any, name string) reflect.Value {
+	field := reflect.ValueOf(of).Elem().FieldByName(name)
+	return reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem()
 }
 
 // args and message are the request and the reply of a call, with the field

@@ -7,6 +7,13 @@ func (s *Store) CachedBytes() int64 {
 	return s.cache.bytes
 }
 
+// AskedUntil is the bound of the stream that was last used.
+func (s *Store) AskedUntil() int64 {
+	st, _ := s.streams.take(func(*stream) bool { return true })
+	defer s.streams.put(st)
+	return st.until
+}
+
 // StartBlock leaves an empty file as a writer does that dies just before it reaches a datanode.
 func (s *Store) StartBlock(name string) error {
 	return s.do("start a block of", name, func(c *client) error {

@@ -17,6 +17,8 @@ type file = interface {
 
 // ReadFile implements store.Store. While a writer has the file open, it may
 // return more bytes than the namenode, and so the FileInfo, counts.
+//
+// getLocatedFileInfo would do in one call what takes three here, but the namenode answers it even for a file that we may not read.
 func (s *Store) ReadFile(name string, limit int64) ([]byte, fs.FileInfo, error) {
 	var data []byte
 	var info *fileInfo
@@ -55,7 +57,7 @@ func (s *Store) readWhole(c *client, name string, info *fileInfo, limit int64) (
 		return nil, syscall.EFBIG
 	}
 	data := make([]byte, st.length)
-	return data, st.readAt(data, 0)
+	return data, st.readAt(data, 0, 0)
 }
 
 // openFile holds nothing on the cluster, so it outlives any restart.
@@ -149,12 +151,16 @@ func (f *openFile) read(offset, end int64, use func(c *chunk, piece []byte)) err
 
 	// Chunks are asked for in order, so that each continues the stream of the one before.
 	index, last := offset/chunkSize, (min(end+cache.readAhead(run), length)-1)/chunkSize
+	var until int64
+	if run == 0 && offset > 0 && end-offset < maxReadAhead {
+		until = (last + 1) * chunkSize // It looks like a column. If a scan follows, that connects once more.
+	}
 	for asked := index; offset < end; index++ {
-		c := f.chunk(index, length, run > 0 || index < last)
+		c := f.chunk(index, length, until, run > 0 || index < last)
 		ready := c.done
 		for asked = max(asked, index); asked < min(last, index+2*cache.maxAhead/chunkSize); {
 			asked++
-			next := f.chunk(asked, length, run > 0 || asked < last)
+			next := f.chunk(asked, length, until, run > 0 || asked < last)
 			if asked == (end-1)/chunkSize {
 				ready = next.done
 			}
@@ -193,9 +199,9 @@ func (f *openFile) lengthFor(end int64) (length int64, err error) {
 }
 
 // chunk returns a chunk that is cached or on its way. The caller releases it.
-func (f *openFile) chunk(index, length int64, more bool) *chunk {
+func (f *openFile) chunk(index, length, until int64, more bool) *chunk {
 	start := index * chunkSize
 	return f.store.cache.get(chunkKey{f.version, index}, int(min(chunkSize, length-start)), func(p []byte) error {
-		return f.store.fetch(f.source, p, start, more)
+		return f.store.fetch(f.source, p, start, until, more)
 	})
 }

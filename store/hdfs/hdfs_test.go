@@ -175,6 +175,23 @@ func TestSixteenReadersOfOneFile(t *testing.T) {
 	}
 }
 
+// The blocks have 1 MiB, and the datanode is asked for no more than each column.
+func TestReadsGoOnBeyondAColumn(t *testing.T) {
+	c := storetest.SharedCluster(t)
+	root, data := upload(t, c, 8<<20+100)
+	s := open(t, c, root, hdfs.Options{})
+	f, err := s.Open(root + "/big")
+	must(t, err)
+	for _, column := range []struct{ offset, size int }{{5<<20 + 100, 200_000}, {3<<20 - 100_000, 300_000}, {8<<20 - 200_000, 100}, {1<<20 - 500, 500}} {
+		must(t, readsRight(f, data, column.offset, column.size))
+		if asked, end := s.AskedUntil(), int64(column.offset+column.size); asked < end || asked >= end+128<<10 {
+			t.Errorf("for a column that ends at %d, it asked until %d", end, asked)
+		}
+		must(t, readsRight(f, data, column.offset+column.size, 200_000))
+	}
+	must(t, readsRight(f, data, 0, len(data)))
+}
+
 func TestCacheFollowsScansAndVersions(t *testing.T) {
 	c := storetest.SharedCluster(t)
 	root, data := upload(t, c, 16<<20)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	gohdfs "github.com/colinmarc/hdfs/v2"
+	"google.golang.org/protobuf/proto"
 )
 
 // version tells one content of a file from all others, short of what is appended to it.
@@ -71,6 +72,9 @@ type stream struct {
 	length, offset int64
 	// awaited is set if a read is likely to go on from offset.
 	awaited bool
+	// until is where the datanode stops sending, and unbound lets it go on. It is nil unless there is a bound.
+	until   int64
+	unbound func()
 }
 
 func (s *Store) openStream(c *client, src source) (*stream, error) {
@@ -104,7 +108,8 @@ func (s *Store) openStream(c *client, src source) (*stream, error) {
 // isUnwritten recognises a block whose writer died before it reached a datanode.
 func isUnwritten(err error) bool { return strings.Contains(err.Error(), "ReplicaNotFoundException") }
 
-func (st *stream) readAt(p []byte, offset int64) error {
+// readAt fills p. If it must connect for that, it asks for no bytes beyond until, unless that is 0.
+func (st *stream) readAt(p []byte, offset, until int64) error {
 	if len(p) == 0 {
 		return nil
 	}
@@ -112,7 +117,8 @@ func (st *stream) readAt(p []byte, offset int64) error {
 		return fault{syscall.ESTALE, "the file was truncated while it was open"}
 	}
 	var err error
-	if offset != st.offset {
+	if offset != st.offset || st.unbound != nil && offset+int64(len(p)) > st.until {
+		st.bound(until)
 		// A connected reader may take an offset in the file for one in its block,
 		// and return the wrong bytes. Seeking backwards always disconnects it.
 		if _, err = st.reader.Seek(0, io.SeekStart); err == nil {
@@ -126,6 +132,26 @@ func (st *stream) readAt(p []byte, offset int64) error {
 	return fromDatanode(err)
 }
 
+// bound shortens the library's record of a block, since it always asks a datanode for
+// all the rest of one. The datanode would send megabytes before it learnt that we had gone.
+func (st *stream) bound(until int64) {
+	if st.unbound != nil {
+		st.unbound()
+	}
+	st.until, st.unbound = until, nil
+	if until == 0 {
+		return
+	}
+	for _, item := range privateField(st.reader, "blocks").Seq2() {
+		located := message{item.Interface().(proto.Message).ProtoReflect()}
+		block, wanted := located.part("b"), until-int64(located.get("offset").Uint())
+		if size := block.get("numBytes").Uint(); 0 < wanted && wanted < int64(size) {
+			block.set(args{"numBytes": uint64(wanted)})
+			st.unbound = func() { block.set(args{"numBytes": size}) }
+		}
+	}
+}
+
 func (st *stream) close() {
 	_ = st.reader.Close() // It only closes a socket.
 	st.store.reuse(st.client)
@@ -136,8 +162,8 @@ const keptStreams = 4
 
 // fetch fills p from a datanode. It prefers a stream that stopped at offset,
 // which is still connected, to one that merely knows where the blocks are.
-// more says that the bytes after p are likely to be wanted too.
-func (s *Store) fetch(src source, p []byte, offset int64, more bool) error {
+// more says that the bytes after p are likely to be wanted too. until is as for readAt.
+func (s *Store) fetch(src source, p []byte, offset, until int64, more bool) error {
 	fits := func(st *stream) bool { return st.version == src.version && st.length >= offset+int64(len(p)) }
 	st, ok := s.streams.take(func(st *stream) bool { return fits(st) && st.offset == offset })
 	if !ok {
@@ -151,7 +177,7 @@ func (s *Store) fetch(src source, p []byte, offset int64, more bool) error {
 		})
 	}
 	if ok {
-		if st.awaited = more; st.readAt(p, offset) == nil {
+		if st.awaited = more; st.readAt(p, offset, until) == nil {
 			s.streams.put(st)
 			return nil
 		}
@@ -161,7 +187,7 @@ func (s *Store) fetch(src source, p []byte, offset int64, more bool) error {
 		if st, err = s.openStream(c, src); err != nil {
 			return err
 		}
-		if err = st.readAt(p, offset); err != nil {
+		if err = st.readAt(p, offset, until); err != nil {
 			_ = st.reader.Close() // It only closes a socket.
 		}
 		c.kept = err == nil
