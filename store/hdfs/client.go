@@ -131,7 +131,7 @@ type timedConn struct {
 
 // scanBuffer takes several of a datanode's packets at once, where the library
 // would make four system calls for each. A short read is over before that pays.
-const scanBuffer = 256 << 10
+const scanBuffer = 1 << 20
 
 func (c *timedConn) SetDeadline(time.Time) error { return nil }
 
