@@ -23,6 +23,7 @@ import (
 
 	"carbonfs/cmd/carbonfs/e2e/internal/onhdfs"
 	"carbonfs/cmd/carbonfs/e2e/internal/rig"
+	"carbonfs/store/local"
 )
 
 // A floor is the part of some work that carbonfs cannot avoid, done without carbonfs.
@@ -51,17 +52,25 @@ func printFloor(work, against string, floor, theirs time.Duration) {
 	fmt.Printf("| Floor: %s | %s | None | %.2f× (%s / %s) | - |\n", work, against, float64(floor)/float64(theirs), millis(floor), millis(theirs))
 }
 
-// bareAt names the variable that makes this program serve a bareFS instead.
-const bareAt = "CARBONFS_BENCH_BARE_MOUNT"
+// With the variable bareAt set, this program serves a bareFS there instead. bareOf makes that a lookingFS.
+const bareAt, bareOf = "CARBONFS_BENCH_BARE_MOUNT", "CARBONFS_BENCH_BARE_STORE"
 
 func TestMain(m *testing.M) {
 	dir := os.Getenv(bareAt)
 	if dir == "" {
 		os.Exit(m.Run())
 	}
+	var fs fuse.RawFileSystem = &bareFS{RawFileSystem: fuse.NewDefaultRawFileSystem(), data: []byte(strings.Repeat("x", 1<<20))}
+	if root := os.Getenv(bareOf); root != "" {
+		st, err := local.Open(root)
+		if err != nil {
+			log.Fatal(err)
+		}
+		fs = &lookingFS{RawFileSystem: fs, st: st, paths: map[uint64]string{fuse.FUSE_ROOT_ID: st.Root()}}
+	}
 	// The settings are those of carbonfs.
 	runtime.GOMAXPROCS(max(4, runtime.GOMAXPROCS(0)))
-	server, err := fuse.NewServer(&bareFS{RawFileSystem: fuse.NewDefaultRawFileSystem(), data: []byte(strings.Repeat("x", 1<<20))}, dir,
+	server, err := fuse.NewServer(fs, dir,
 		&fuse.MountOptions{DirectMount: true, MaxWrite: 1 << 20, MaxBackground: 64, DisableXAttrs: true, DisableSplice: true})
 	if err != nil {
 		log.Fatal(err)
@@ -112,12 +121,35 @@ func (f *bareFS) Read(_ <-chan struct{}, in *fuse.ReadIn, _ []byte) (fuse.ReadRe
 	return fuse.ReadResultData(f.data[:min(uint64(in.Size), scanSize-min(in.Offset, scanSize))]), fuse.OK
 }
 
-// bareMount serves a bareFS from a process of its own, as any mount is served.
-func bareMount(b *testing.B) *mounted {
+// lookingFS is a bareFS that also looks at each name in a store, following no link.
+type lookingFS struct {
+	fuse.RawFileSystem
+	st    *local.Store
+	mu    sync.Mutex
+	paths map[uint64]string
+}
+
+func (f *lookingFS) Lookup(cancel <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	path := f.paths[in.NodeId] + "/" + name
+	info, err := f.st.Stat(path)
+	if err != nil {
+		return fuse.ENOENT
+	}
+	code := f.RawFileSystem.Lookup(cancel, in, name, out)
+	if info.IsDir() {
+		f.paths[out.NodeId] = path
+	}
+	return code
+}
+
+// bareMount serves a bareFS, or a lookingFS if root is not empty, from a process of its own.
+func bareMount(b *testing.B, root string, _ ...string) *mounted {
 	rig.NeedFUSE(b)
 	m := &mounted{dir: b.TempDir()}
 	server := exec.Command("/proc/self/exe")
-	server.Env, server.Stderr = append(os.Environ(), bareAt+"="+m.dir), os.Stderr
+	server.Env, server.Stderr = append(os.Environ(), bareAt+"="+m.dir, bareOf+"="+root), os.Stderr
 	server.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // The scheduler shares out time by session.
 	output, err := server.StdoutPipe()
 	rig.Must(b, err)

@@ -85,7 +85,7 @@ func BenchmarkHDFSScan(b *testing.B) {
 		rig.Equal(b, "bytes read", total, scanSize)
 	}
 	carbonfs, rclone := onFreshMounts(s, scan)
-	l, bare := newLibrary(s), bareMount(b)
+	l, bare := newLibrary(s), bareMount(b, "")
 	defer l.Close() //nolint:errcheck // It has written nothing.
 	took := warmMedians(carbonfs, rclone,
 		timer(func() { rig.Equal(b, "bytes read", s.Java("scan", s.Root+"/0"), strconv.Itoa(scanSize)) }),

@@ -166,8 +166,10 @@ func BenchmarkListingFresh(b *testing.B) {
 			compare(l.name+", fresh mount", "bindfs", 1, 3, on(mount), on(bindfs))
 			continue
 		}
-		took := medians(3, on(mount), on(bindfs), on(func(b *testing.B, _ string, _ ...string) *mounted { return bareMount(b) }))
+		fromMemory := func(b *testing.B, _ string, _ ...string) *mounted { return bareMount(b, "") }
+		took := medians(3, on(mount), on(bindfs), on(fromMemory), on(bareMount))
 		printTimes(l.name+", fresh mount", "bindfs", 1.1, took[0], took[1])
 		printFloor("the same on a bare FUSE server", "bindfs", took[2], took[1])
+		printFloor("the same on one that looks at each name in the store, following no link", "bindfs", took[3], took[1])
 	}
 }
