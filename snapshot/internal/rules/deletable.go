@@ -119,7 +119,7 @@ func (m *Metadata) Parkable(e *carbon.Entry, f *Facts) (journal.Files, error) {
 		return journal.Files{}, err
 	}
 	if len(files.Outside) > 0 {
-		return journal.Files{}, Refuse("segment %s has files in %s, outside the table; give --allow-location for that folder, unless this table is a copy", e.ID, files.Outside[0].Dir)
+		return journal.Files{}, Refuse("segment %s has files in %s, outside the table, which cannot be moved aside; copy the rows of the earlier version with SQL, from `carbonfs clone` or from .history in the mount", e.ID, files.Outside[0].Dir)
 	}
 	for _, file := range files.List {
 		if path.Dir(file.Path) == carbon.SegmentsDir && m.SegmentFiles[file.Name.Base] && e.SegmentFile != file.Name.Base {
