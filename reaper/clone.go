@@ -72,7 +72,18 @@ func (r *Reaper) Clone(ctx context.Context, req Request, dir, target string, wha
 
 // expireClone has a shallow clone point to snapshots that do not exist, since its own may stay for other reasons.
 // Engines fail on that. A table that is moved away they would read as empty.
-func (r *Reaper) expireClone(dir string, snapshots []string) error {
+func (r *Reaper) expireClone(ctx context.Context, dir string, snapshots []string) error {
+	s, err := r.commits.Survey(dir)
+	if err != nil {
+		return err
+	}
+	// The guard's lock is held, so a busy one is left to the next pass.
+	held, err := r.commits.Lock(ctx, 0, commit.RowLocks, commit.NewPlan(s))
+	if err != nil {
+		return err
+	}
+	defer held.Release()
+	held.ReleaseStatus() // tablestatus stays as it is.
 	var renames []string
 	for _, name := range snapshots {
 		renames = append(renames, "/.snapshot/"+name+"/", "/.snapshot/this-shallow-clone-has-expired/")

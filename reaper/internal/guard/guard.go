@@ -63,8 +63,8 @@ type Config struct {
 	WithRoom func(write func() error) error
 	// DeleteEach calls remove for every name, at the pace that deletions may have.
 	DeleteEach func(ctx context.Context, names []string, remove func(name string) error) error
-	// Expire makes a shallow clone fail from now on.
-	Expire func(dir string, snapshots []string) error
+	// Expire makes a shallow clone fail from now on. Its error matches snapshot.ErrUnsafe if the clone must not be changed.
+	Expire func(ctx context.Context, dir string, snapshots []string) error
 	// Progress is told of bytes that are about to be copied, and of those that are done.
 	Progress func(planned, done int64)
 	Log      *slog.Logger

@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 
 	"carbonfs/snapshot"
 	"carbonfs/snapshot/journal"
+	"carbonfs/store"
 )
 
 // ActionExpire ends a shallow clone.
@@ -39,24 +41,68 @@ func (g *Guard) Lend(ctx context.Context, req Request, table string, loan journa
 	return err
 }
 
-// endLoans gives up those whose time is over or whose clone is gone. A clone is made to fail before its snapshots can go.
+// endLoans gives up those whose time is over or whose clone is gone.
 func (k *snapshots) endLoans() (failed error) {
 	state := *k.state
-	state.Loans = slices.DeleteFunc(slices.Clone(state.Loans), func(loan journal.Loan) bool {
-		// It moves from the first to the second.
-		staged, stagedErr := k.w.TableID(loan.Staged)
-		placed, err := k.w.TableID(loan.Clone)
-		isOver := k.closing || !k.w.Now().Before(loan.Until)
-		if err = cmp.Or(stagedErr, err); err == nil && isOver && placed == loan.TableID {
-			if err = k.probe(); err == nil {
-				err = k.cfg.Expire(loan.Clone, loan.Snapshots)
-			}
-			if err == nil {
-				k.events = append(k.events, Event{Table: k.w.Name(loan.Clone), Action: ActionExpire, Detail: "the shallow clone, which now fails when it is read; drop it with DROP TABLE"})
-			}
+	state.Loans = nil
+	for _, loan := range k.state.Loans {
+		ended, err := k.endLoan(&loan)
+		if failed = errors.Join(failed, k.failed(loan.Clone, err)); !ended {
+			state.Loans = append(state.Loans, loan)
 		}
-		failed = errors.Join(failed, k.failed(loan.Clone, err))
-		return err == nil && (isOver || staged != loan.TableID && placed != loan.TableID)
-	})
+	}
 	return errors.Join(failed, k.saveState(state))
+}
+
+// endLoan follows a clone that has moved, and makes it fail before its snapshots can go.
+func (k *snapshots) endLoan(loan *journal.Loan) (ended bool, _ error) {
+	// It moves from the first to the second.
+	staged, stagedErr := k.w.TableID(loan.Staged)
+	placed, err := k.w.TableID(loan.Clone)
+	if err = cmp.Or(stagedErr, err); err != nil {
+		return false, err
+	}
+	isStaged, isPlaced := staged == loan.TableID, placed == loan.TableID
+	// A table that is moved during a search can be missed by it, so a second one must agree.
+	for try := 0; try < 2 && !isStaged && !isPlaced && err == nil; try++ {
+		isPlaced, err = k.findClone(loan)
+	}
+	if !k.closing && k.w.Now().Before(loan.Until) {
+		return !isStaged && !isPlaced && err == nil, err
+	}
+	if err := k.probe(); err != nil || !isPlaced {
+		return err == nil, err
+	}
+	detail := "the shallow clone, which now fails when it is read"
+	switch err := k.cfg.Expire(k.ctx, loan.Clone, loan.Snapshots); {
+	case errors.Is(err, snapshot.ErrUnsafe):
+		detail = "the shallow clone, which carbonfs may not change, and which fails once its snapshot has gone"
+	case err != nil:
+		return false, err
+	}
+	k.events = append(k.events, Event{Table: k.w.Name(loan.Clone), Action: ActionExpire, Detail: detail + "; drop it with DROP TABLE"})
+	return true, nil
+}
+
+// findClone looks for a clone by its id, in the trash too, and gives the loan its new place.
+func (k *snapshots) findClone(loan *journal.Loan) (found bool, _ error) {
+	// The clone need not be below the guarded folder, nor in the part of the store that this process serves.
+	top := k.guard.Folder
+	for _, dir := range []string{k.st.Root(), loan.Clone} {
+		for _, within := store.Within(top, dir); !within && top != "/"; _, within = store.Within(top, dir) {
+			top = path.Dir(top)
+		}
+	}
+	tables, errs := k.discover(top, nil)
+	for _, table := range tables {
+		id, err := k.w.TableID(table.dir)
+		if errs = append(errs, err); id == loan.TableID && !table.claimed {
+			loan.Clone = table.dir
+			return true, nil
+		}
+	}
+	if err := cmp.Or(errs...); err != nil {
+		return false, fmt.Errorf("the shallow clone has left its place, and keeps its snapshot until its time, since the search for it failed: %w", err)
+	}
+	return false, nil
 }

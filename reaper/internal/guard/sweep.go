@@ -82,7 +82,7 @@ type sighting struct {
 
 // follow matches the records with the tables that there are. closely, unless it is "", is a table to look at even if it seems unchanged.
 func (s *session) follow(covered []*snapshot.Guarded, closely string) error {
-	found, errs := s.discover(covered)
+	found, errs := s.discover(s.guard.Folder, covered)
 	folders := &listings{st: s.st, byDir: map[string]map[string]fs.FileInfo{}}
 	records, seen := map[string]*snapshot.Guarded{}, map[string]bool{}
 	for _, t := range covered {
@@ -116,7 +116,7 @@ func (s *session) follow(covered []*snapshot.Guarded, closely string) error {
 
 // liveHomes returns the homes of the tables that there are at this moment.
 func (s *session) liveHomes() (map[string]bool, error) {
-	found, _ := s.discover(nil) // The sweep reports those.
+	found, _ := s.discover(s.guard.Folder, nil) // The sweep reports those.
 	homes, folders := map[string]bool{}, &listings{st: s.st, byDir: map[string]map[string]fs.FileInfo{}}
 	for _, table := range found {
 		info, err := folders.stat(table.dir)
@@ -130,15 +130,15 @@ func (s *session) liveHomes() (map[string]bool, error) {
 	return homes, nil
 }
 
-// discover finds the tables below the guarded folder, and those in its trash.
-func (s *session) discover(covered []*snapshot.Guarded) (found []sighting, errs []error) {
+// discover finds the tables below a folder, and those in its trash.
+func (s *session) discover(top string, covered []*snapshot.Guarded) (found []sighting, errs []error) {
 	known := make(map[string]bool, len(covered))
 	for _, t := range covered {
 		if t.GuardRecord != nil {
 			known[t.Dir()] = true
 		}
 	}
-	inventory := s.w.Discover(s.guard.Folder, func(dir string) bool { return known[dir] })
+	inventory := s.w.Discover(top, func(dir string) bool { return known[dir] })
 	for _, dir := range inventory.Tables {
 		found = append(found, sighting{dir: dir})
 	}

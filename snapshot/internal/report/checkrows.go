@@ -3,6 +3,7 @@ package report
 import (
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -48,7 +49,7 @@ func remedyFor(s *gather.Survey, e *carbon.Entry, c *rules.Contents, err error) 
 	if !rules.IsDamage(err) {
 		return "check that the store can be read"
 	}
-	if s.Schema != nil && s.Schema.CloneOf != "" && e.Path == s.Warehouse().Store.URL(s.Path("none")) {
+	if s.Schema != nil && s.Schema.CloneOf != "" && path.Base(e.Path) == "none" {
 		return "it is a shallow clone whose snapshot has gone, so drop it with DROP TABLE"
 	}
 	if remedy := rewriteSegmentFile(s, e, c); remedy != "" {
