@@ -3,7 +3,6 @@ package reaper
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"carbonfs/reaper/internal/commit"
@@ -21,7 +20,7 @@ type judgement struct {
 }
 
 // keepAlarm holds a table for its heavy statements, or ends that hold once they are taken back. For an index it
-// looks at the parent. It returns no steps if nothing has changed. After an error, nothing may be deleted.
+// looks at the parent. It returns no steps if nothing has changed. After an error, nothing may be claimed.
 func (r *Reaper) keepAlarm(ctx context.Context, req Request, s *snapshot.Survey) ([]Step, error) {
 	if s.Schema != nil && s.Schema.IsIndex && len(s.Items) > 0 {
 		parent, _ := s.Parent() // The survey has reported that.
@@ -44,7 +43,11 @@ func (r *Reaper) keepAlarm(ctx context.Context, req Request, s *snapshot.Survey)
 	}
 	change, err := s.AlarmChange(now.upTo)
 	if err != nil {
-		return nil, fmt.Errorf("%s: nothing is deleted until the alarm can judge its statements: %w", s.Name, err)
+		without := "set alarm=off for this table with `carbonfs policy`"
+		if s.Journal.Raised().IsOpen(s.Now) {
+			without += ", and `carbonfs release` it"
+		}
+		return nil, commit.Refuse(err, "%s: nothing more is deleted, since the alarm cannot judge its statements: %v; mend that, or do without the alarm: %s", s.Name, err, without)
 	}
 	if len(change.Heavies) == 0 && !change.Answered {
 		if now.upTo = change.UpTo; now.alarm > 0 {

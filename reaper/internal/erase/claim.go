@@ -29,6 +29,8 @@ type Claiming struct {
 	// limit, if not zero, bounds the claims of one commit: those of a backlog, or more tightly those on a full disk.
 	limit    int
 	diskFull bool
+	// barred, if not nil, says why this round may claim nothing. It does the rest of its work.
+	barred error
 	// keepGuard does the guard's part. Its failure stops nothing else.
 	keepGuard func(snapshot.Settings) error
 }
@@ -150,6 +152,9 @@ func (r *Eraser) planClaims(req commit.Request, s *snapshot.Survey, c Claiming) 
 		pick = r.due
 	}
 	wanted, err := pick(s, slices.Clone(candidates))
+	if c.barred != nil {
+		wanted, err = nil, c.barred
+	}
 	if err != nil {
 		if c.action == actionPurge {
 			return nil, err

@@ -87,12 +87,11 @@ func (r *Eraser) round(ctx context.Context, req commit.Request, dir string, c *C
 	if r.cfg.KeepAlarm != nil {
 		alarm, err := r.cfg.KeepAlarm(ctx, req, s)
 		defer func() { steps = append(alarm, steps...) }()
-		if len(alarm) > 0 && err == nil && !req.DryRun {
-			s, err = r.commits.Survey(dir)
-		}
-		// A dry run has made no hold, and so would show deletions that a real one spares.
-		if err != nil || len(alarm) > 0 && req.DryRun {
-			return nil, false, errors.Join(settleErr, err)
+		if c.barred = err; len(alarm) > 0 {
+			// A dry run has made no hold, and so would show deletions that a real one spares.
+			if s, err = r.commits.Survey(dir); err != nil || req.DryRun {
+				return nil, false, errors.Join(settleErr, c.barred, err)
+			}
 		}
 	}
 	if c.action == actionReap && !req.DryRun {

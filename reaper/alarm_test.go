@@ -1,0 +1,39 @@
+package reaper_test
+
+import (
+	"path"
+	"strings"
+	"testing"
+
+	"carbonfs/snapshot/journal"
+	"carbonfs/store/storetest"
+)
+
+func TestAnAlarmThatCannotJudgeStopsOnlyNewClaims(t *testing.T) {
+	t.Parallel()
+	s := faultsOpen(t, "01-minor")
+	s.write(path.Join(s.root, journal.PolicyPath), "alarm=50%\nalarm-since=2001-01-01T00:00:00Z\nshield=true\nretention=1d\n")
+	// A statement has deleted segment 4, whose rows cannot be counted.
+	s.retire("4")
+	s.st.Inject(func(c storetest.Call) *storetest.Fault {
+		if !c.Mutates() && strings.Contains(c.Name, "/Segment_4/") && strings.Contains(c.Name, ".carbonindex") {
+			return &storetest.Fault{}
+		}
+		return nil
+	})
+	before := s.files()
+	err := s.reap()
+	s.want("the status of a shielded entry", string(s.entries()[0].Status), "Failure")
+	s.fails(err, "alarm=off")
+
+	s.clock.Advance(2 * journal.Day)
+	s.fails(s.reap(), "sales/st2: nothing more is deleted")
+	keys, err := s.process().Find(s.dir, []string{"0"})
+	s.must(err)
+	s.fails(faultsErr(s.process().Purge(s.Context(), faultsRequest, s.dir, keys)), "alarm=off")
+	s.want("deleted", s.touchedSince(before), "")
+
+	s.must(faultsErr(s.process().SetPolicy(s.Context(), faultsRequest, s.dir, journal.Policy{journal.Alarm: "off"})))
+	s.must(s.reap())
+	s.want("deleted without the alarm", s.touchedSince(before), "0 1 2 3 4")
+}
