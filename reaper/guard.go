@@ -157,6 +157,10 @@ func (r *Reaper) guardChange(ctx context.Context, dir string, settings journal.P
 		}
 		if value != "true" {
 			guards = append(guards, r.w.GuardIn(dir))
+		} else if hdfs, ok := r.st.(interface{ CheckSnapshots(dir string) error }); ok {
+			if err := hdfs.CheckSnapshots(dir); err != nil && r.w.Warn != nil {
+				r.w.Warn("the guard can keep nothing yet: " + err.Error())
+			}
 		}
 		// A policy that cannot be read is about to be corrected, and the next sweep goes by that.
 		if before, _ := r.w.GuardOf(dir, snapshot.ForChange); before != nil && before.Folder != dir && value != "" {

@@ -33,12 +33,25 @@ func (s *Store) Snapshot(dir, name string) error {
 	})
 	switch {
 	case forbidsSnapshots(err):
-		return fmt.Errorf("%s does not allow snapshots (%w); have an administrator run `hdfs dfsadmin -allowSnapshot %s`, which HDFS refuses if a folder above or below it allows them",
-			s.URL(dir), errors.ErrUnsupported, shell.Quoted(dir))
+		return s.notAllowed(dir)
 	case errors.Is(err, syscall.EACCES):
 		return fmt.Errorf("%w; only the folder's owner and the superuser may take a snapshot, so run carbonfs as one of them", err)
 	}
 	return err
+}
+
+// CheckSnapshots fails as Snapshot would if dir does not allow snapshots. It writes nothing.
+func (s *Store) CheckSnapshots(dir string) error {
+	_, err := s.List(path.Join(dir, snapshotDir))
+	if forbidsSnapshots(err) {
+		return s.notAllowed(dir)
+	}
+	return err
+}
+
+func (s *Store) notAllowed(dir string) error {
+	return fmt.Errorf("%s does not allow snapshots (%w); have an administrator run `hdfs dfsadmin -allowSnapshot %s`, which HDFS refuses if a folder above or below it allows them",
+		s.URL(dir), errors.ErrUnsupported, shell.Quoted(dir))
 }
 
 // The namenode has one exception for all that concerns snapshots.

@@ -147,12 +147,20 @@ func (s *FaultySnapshots) tree(dir string, visit func(name string, info fs.FileI
 	})
 }
 
+// CheckSnapshots allows them only of the store's root.
+func (s *FaultySnapshots) CheckSnapshots(dir string) error {
+	if dir != s.Root() {
+		return fmt.Errorf("%s does not allow snapshots: %w", dir, errors.ErrUnsupported)
+	}
+	return nil
+}
+
 // Snapshot implements store.Snapshotter.
 func (s *FaultySnapshots) Snapshot(dir, name string) error {
 	into := s.InSnapshot(dir, name)
 	return s.atomically(Call{Op: "Mkdir", Name: into}, func() error {
-		if dir != s.Root() {
-			return fmt.Errorf("%s does not allow snapshots: %w", dir, errors.ErrUnsupported)
+		if err := s.CheckSnapshots(dir); err != nil {
+			return err
 		}
 		if err := os.MkdirAll(path.Dir(into), 0o755); err != nil {
 			return err
