@@ -95,9 +95,7 @@ func (g *Guard) unstage(ctx context.Context, home string, names ...string) error
 	for _, name := range names {
 		dir, err := g.elsewhere(home, name)
 		if err == nil && dir != "" {
-			if err = g.removeTree(ctx, dir); err == nil {
-				_ = g.st.RemoveDir(path.Dir(dir)) // Another recall may be using it.
-			}
+			err = g.removeTree(ctx, dir) // Its parent stays, since another recall or a clone may be about to use that.
 		}
 		if err == nil {
 			err = g.removeTree(ctx, path.Join(home, name))

@@ -77,7 +77,9 @@ func (t *Trash) Clone(ctx context.Context, req commit.Request, c *Cloning) (step
 		err = t.inHome(ctx, req, c)
 	}
 	if err != nil && isNew {
-		_ = t.st.RemoveDir(into) // Someone may have put a table there meanwhile.
+		for dir := path.Dir(c.home()); dir != path.Dir(into); dir = path.Dir(dir) {
+			_ = t.st.RemoveDir(dir) // Someone may have put a table there meanwhile.
+		}
 	}
 	if guard.IsFull(err) {
 		err = fmt.Errorf("%w; make room, or raise the quota", err)
@@ -119,14 +121,13 @@ func (t *Trash) copyCommands(c *Cloning) []string {
 }
 
 // inHome fills and publishes a clone under the lock of its private folder, and then removes that.
+// The folders above it stay, since another command may be about to use them.
 func (t *Trash) inHome(ctx context.Context, req commit.Request, c *Cloning) (err error) {
 	into := path.Dir(c.Target)
 	like, err := t.st.Stat(into)
 	if err != nil {
 		return err
 	}
-	// Each stays if anything else is in it.
-	defer func() { _, _ = t.st.RemoveDir(path.Dir(c.home())), t.st.RemoveDir(path.Join(into, journal.Dir)) }()
 	private := privateLike(like)
 	if err := cmp.Or(store.MkdirAll(t.st, into, path.Dir(c.home()), like), store.MkdirAll(t.st, into, c.home(), private)); err != nil {
 		return err

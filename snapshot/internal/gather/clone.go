@@ -70,9 +70,9 @@ func (v *Versions) Clone(index int, asOf int64, kind changes.CloneKind, target s
 	}
 	status := carbon.FormatStatus(versions.CloneStatus(c.status, c.updates, version.At, now))
 	c.Files = append(c.Files, fileWith(carbon.StatusFile, like, status), fileWith(carbon.SchemaFile, schemaInfo, schema))
-	// That file is how carbonfs knows that engines lock in the table's own folder.
+	// That file is how carbonfs knows that engines lock in the table's own folder. The original may have it from before they were told otherwise.
 	lock := table.Join(carbon.LockDir, carbon.StatusLock)
-	if info, err := s.Store().Stat(s.Path(lock)); err == nil {
+	if info, err := s.Store().Stat(s.Path(lock)); err == nil && s.mayLockInTable() {
 		c.Files = append(c.Files, fileWith(lock, info, nil))
 	}
 	for i := range c.Files {

@@ -46,6 +46,12 @@ func (s *Survey) findLocks() {
 	}
 }
 
+// mayLockInTable is false if a setting, or one that cannot be read, may put the engines' locks anywhere else.
+func (s *Survey) mayLockInTable() bool {
+	settings, err := s.Warehouse().Settings(s.Dir, s.purpose)
+	return err == nil && s.Warehouse().EngineFlaw == nil && settings.Values[journal.LockPath] == "" && !settings.UsesZooKeeper()
+}
+
 // anyHeld reports whether one of the locks is known to be held.
 func (s *Survey) anyHeld(names []string) rules.Fact[bool] {
 	for _, name := range names {

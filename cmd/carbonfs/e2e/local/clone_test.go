@@ -84,7 +84,7 @@ func TestACloneThatWasInterruptedIsRunAgain(t *testing.T) {
 	s.run(0, "clone", orders, versions[1].Version, "old")
 	s.equal("its files", slices.Sorted(maps.Keys(s.files(s.store+"/sales/old"))), slices.Sorted(maps.Keys(s.files(s.store+"/sales/wanted"))))
 	s.equal("its rows", s.rowsInStore("sales/old"), *versions[1].Rows)
-	s.equal("whether anything is left", s.exists("sales/.carbonfs"), false)
+	s.equal("whether anything is left", s.exists("sales/.carbonfs/_temporary/clone-old"), false)
 }
 
 func TestACloneAdmitsNobodyWhomTheFoldersAboveItsOriginalKeepOut(t *testing.T) {
