@@ -19,7 +19,10 @@ func (s *Survey) Archivable(entries []*carbon.Entry) (map[*carbon.Entry]journal.
 	leaving, protected := map[*carbon.Entry]journal.Files{}, carbon.Protected(s.Entries)
 	indexes, err := s.Indexes()
 	if err != nil {
-		return leaving, nil // Whatever changes its rows reports that.
+		if slices.ContainsFunc(entries, func(e *carbon.Entry) bool { return e != nil && !protected[e] }) {
+			s.Warehouse().Warnf("%s: the entries of its reaped segments stay in %s, since an index may need them: %v", s.Name, carbon.StatusFile, err)
+		}
+		return leaving, nil
 	}
 	var ofIndexes []*rules.Metadata
 	for _, index := range indexes {
