@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"carbonfs/snapshot"
+	"carbonfs/snapshot/journal"
 	"carbonfs/store"
 )
 
@@ -27,7 +28,7 @@ func (r *Reaper) RestoreAll(ctx context.Context, req Request, found snapshot.Inv
 	}
 	if !req.DryRun {
 		if steps, err = r.restoreEach(ctx, req, found.Tables, what, dropped); err != nil {
-			err = errors.Join(err, fmt.Errorf("some tables are not restored yet; run it again with the time %s", exactTime(what.At)))
+			err = errors.Join(err, fmt.Errorf("some tables are not restored yet; run it again with the time %s", journal.FormatTime(what.At)))
 		}
 	}
 	for _, d := range dropped {
@@ -36,8 +37,6 @@ func (r *Reaper) RestoreAll(ctx context.Context, req Request, found snapshot.Inv
 	return steps, err
 }
 
-func exactTime(at time.Time) string { return at.UTC().Format("2006-01-02T15:04:05.000Z") }
-
 // pointTo says how to get a table back that was dropped after a time.
 func (r *Reaper) pointTo(d *snapshot.DeletedTable, at time.Time) string {
 	as := ""
@@ -45,7 +44,7 @@ func (r *Reaper) pointTo(d *snapshot.DeletedTable, at time.Time) string {
 		as = " --as NAME"
 	}
 	return fmt.Sprintf("was dropped at %s, and is in the trash; bring it back with `carbonfs recall STORE %s%s`, and then restore that to %s",
-		d.Manifest.At.UTC().Format(time.RFC3339), store.Quoted(r.w.Name(path.Join(path.Dir(d.Origin()), d.Name))), as, exactTime(at))
+		d.Manifest.At.UTC().Format(time.RFC3339), store.Quoted(r.w.Name(path.Join(path.Dir(d.Origin()), d.Name))), as, journal.FormatTime(at))
 }
 
 // predecessor points to the table that had a live one's name at a time, or is "".

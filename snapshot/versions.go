@@ -46,6 +46,9 @@ var (
 	ErrStatusChanged = table.ErrStatusChanged
 )
 
+// VersionName names what happened at a time, as a version is named.
+func VersionName(at time.Time, action string) string { return versions.Name(at.UnixMilli(), action) }
+
 // ParseVersionTime reads the time in a version's name, or any other date and time that has a zone.
 func ParseVersionTime(text string) (time.Time, bool) { return versions.ParseTime(text) }
 

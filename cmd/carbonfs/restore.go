@@ -7,6 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"carbonfs/reaper"
+	"carbonfs/snapshot/journal"
 )
 
 func restoreCommand() *cli.Command {
@@ -47,7 +48,7 @@ func restoreAll(o *opened, what reaper.Restoring) error {
 	}
 	o.args, what.At = o.args[:2], what.At.Truncate(time.Millisecond)
 	// It comes first, since a run that is killed says nothing more.
-	say(o.App.ErrWriter, "carbonfs: the time is %s; if this run does not finish, run it again with exactly that", what.At.UTC().Format("2006-01-02T15:04:05.000Z"))
+	say(o.App.ErrWriter, "carbonfs: the time is %s; if this run does not finish, run it again with exactly that", journal.FormatTime(what.At))
 	return o.withGuardCurrent(func() error {
 		found := o.inventory()
 		return o.report(o.reaper.RestoreAll(o.Context.Context, o.req, found, what))

@@ -86,7 +86,7 @@ func sinceText(since time.Time) string {
 func dropRow(d *snapshot.DeletedTable, entry string) snapshot.VersionRow {
 	at := d.Manifest.At.UTC()
 	row := snapshot.VersionRow{
-		Version: at.Format("2006-01-02T15-04-05.000Z@") + actionDropTable, At: at, Action: actionDropTable, What: "dropped, and in the trash as " + entry,
+		Version: snapshot.VersionName(at, actionDropTable), At: at, Action: actionDropTable, What: "dropped, and in the trash as " + entry,
 		Added: []string{}, Retired: []string{}, Certain: true, Whole: true, Held: d.Endless(), Reason: "`carbonfs recall` brings a table back",
 	}
 	if !row.Held {

@@ -95,6 +95,9 @@ func portableDuration(text string) (string, error) {
 	return FormatDuration(d + time.Second - 1), nil
 }
 
+// FormatTime gives a time in UTC to the millisecond, as policies and commands take it.
+func FormatTime(at time.Time) string { return at.UTC().Format("2006-01-02T15:04:05.000Z") }
+
 // FormatDuration gives whole seconds in the form that ParseDuration reads.
 func FormatDuration(d time.Duration) string {
 	var out strings.Builder

@@ -75,7 +75,6 @@ func NewSettings(engine journal.Policy, files []PolicyFile, flags journal.Policy
 // WithAlarmSince returns the settings of a change, with the time from which its alarm counts.
 // old is the policy before the change, and written when its file was last changed.
 func WithAlarmSince(change, old journal.Policy, written, now time.Time) journal.Policy {
-	const layout = "2006-01-02T15:04:05.000Z"
 	alarm, changes := change[journal.Alarm]
 	if !changes {
 		alarm = old[journal.Alarm]
@@ -87,9 +86,9 @@ func WithAlarmSince(change, old journal.Policy, written, now time.Time) journal.
 	case alarm == "" || alarm == "off":
 		since = ""
 	case alarm != old[journal.Alarm]:
-		since = now.UTC().Format(layout)
+		since = journal.FormatTime(now)
 	case since == "":
-		since = written.UTC().Format(layout)
+		since = journal.FormatTime(written)
 	}
 	if since != old[journal.AlarmSince] {
 		change = maps.Clone(change)

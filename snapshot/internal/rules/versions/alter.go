@@ -13,7 +13,7 @@ import (
 const Alter = "alter"
 
 // AlterName is what users and the mount call a change to the columns.
-func AlterName(a format.Alter) string { return timeOf(a.At) + "@" + Alter }
+func AlterName(a format.Alter) string { return Name(a.At, Alter) }
 
 // ColumnNames lists the names of columns.
 func ColumnNames(columns []format.Column) string {

@@ -162,6 +162,9 @@ func (u *undoing) choose(names []string, columns *format.Columns) (chosen []*Ver
 }
 
 func (v *Version) checkUndoable() error {
+	if v.Doubt != "" {
+		return errors.New("it is uncertain: " + v.Doubt)
+	}
 	switch v.Action {
 	case Load, Delete, Update, Compact, Overwrite, Truncate, DropPartition, DeleteSegment:
 		return nil
@@ -194,11 +197,9 @@ func (u *undoing) takeBack(s *step) error {
 // readStatement works out which rows a statement removed and added.
 func (u *undoing) readStatement(s *step) (*statement, error) {
 	st, changes := &statement{step: s, partitions: map[string]bool{}}, s.changes
-	switch {
-	case s.Doubt != "":
-		return nil, errors.New("it is uncertain: " + s.Doubt)
-	case s.checkUndoable() != nil:
-		return nil, s.checkUndoable()
+	switch err := s.checkUndoable(); {
+	case err != nil:
+		return nil, err
 	case s.overwrites:
 		return nil, errors.New("it may be the second half of an INSERT OVERWRITE")
 	case s.loaded() != nil: // A load needs nothing of the version before it.
