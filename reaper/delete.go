@@ -8,6 +8,7 @@ import (
 	"carbonfs/reaper/internal/commit"
 	"carbonfs/snapshot"
 	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/journal"
 )
 
 // Delete moves live segments to the trash, as the engine's DELETE FROM TABLE … WHERE SEGMENT.ID IN does.
@@ -27,8 +28,10 @@ func liveEntries(s *snapshot.Survey, names []string) ([]*carbon.Entry, error) {
 		switch e := s.ByID(segmentID(name)); {
 		case e == nil:
 			return nil, commit.Refuse(ErrNotFound, "%s: %s has no segment %s; `carbonfs segments` lists them", s.Name, carbon.StatusFile, name)
+		case e.Status.Loading() && s.Item(journal.KeyOf(e)) != nil:
+			return nil, commit.Refuse(snapshot.ErrUnsafe, "%s: the load of segment %s has died, and is in the trash already; `carbonfs purge` deletes it now", s.Name, e.ID)
 		case e.Status.Loading():
-			return nil, commit.Refuse(ErrBusy, "%s: segment %s is being loaded; try again when that has finished", s.Name, e.ID)
+			return nil, commit.Refuse(ErrBusy, "%s: segment %s is being loaded; try again when that has finished; if the load has died, it enters the trash by itself after a retention", s.Name, e.ID)
 		case e.Status == carbon.Streaming:
 			return nil, commit.Refuse(ErrBusy, "%s: segment %s is being streamed to; run ALTER TABLE … FINISH STREAMING first", s.Name, e.ID)
 		case !e.Status.Live():

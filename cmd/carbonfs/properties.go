@@ -54,7 +54,7 @@ func readCarbonProperties(name string, opts *snapshot.Options) error {
 			opts.Engine[journal.ZooKeeper] = servers
 		}
 	default:
-		opts.EngineFlaw = fmt.Errorf("the store is read-only, since %s sets carbon.lock.type=%s, a lock that carbonfs cannot take; clean it with the engine's CLEAN FILES", name, kind)
+		opts.EngineFlaw = fmt.Errorf("the store is read-only, since %s sets carbon.lock.type=%s, a lock that carbonfs cannot take; only the engine can change a table: its CLEAN FILES frees the space of retired segments for good, and `carbonfs clone` makes an earlier version a new table", name, kind)
 	}
 	return nil
 }

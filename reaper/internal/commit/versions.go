@@ -45,7 +45,7 @@ func (c *Committer) recordVersions(ctx context.Context, req Request, s *snapshot
 	return errRecordChanged
 }
 
-var errRecordChanged = errors.New("another carbonfs keeps changing " + snapshot.RecordPath)
+var errRecordChanged = errors.New("another carbonfs keeps changing " + snapshot.RecordPath + "; try again")
 
 func (c *Committer) writeRecord(ctx context.Context, v *snapshot.Versions, why recording) error {
 	s := v.Survey

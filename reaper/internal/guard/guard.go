@@ -179,7 +179,7 @@ func (s *session) locked(work func(*session) error) error {
 		s.lock, err = s.cfg.Lock(s.ctx, s.req.Wait, path.Join(s.guard.Dir(), lockFile), s.like)
 	}
 	if errors.Is(err, fs.ErrPermission) {
-		err = fmt.Errorf("%w; a guard admits only root and the account that made it, so run as that, or chown -R %s", err, s.guard.Dir())
+		err = fmt.Errorf("%w; a guard admits only root and the account that made it, so run as that, or give %s to this account with chown -R", err, s.guard.Dir())
 	}
 	if err != nil {
 		return s.failed(s.guard.Folder, err)

@@ -61,7 +61,7 @@ func (l *links) keep(t *snapshot.Guarded, rel string, isSame func() error) (*upd
 		return nil, err
 	}
 	if store.Sys(root).Dev != store.Sys(l.like).Dev {
-		return nil, fmt.Errorf("it is on another file system than %s, and hard links cannot cross those; set guard=true in a folder above it on its own, or guard=false", l.guard.Folder)
+		return nil, fmt.Errorf("it is on another file system than %s, and hard links cannot cross those; set guard=true in a folder above it on its own file system, or guard=false", l.guard.Folder)
 	}
 	// The copy's tablestatus is the one from before the look at the files, and
 	// goes in after them. So it never names a file that the copy lacks.

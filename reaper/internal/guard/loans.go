@@ -20,7 +20,7 @@ const ActionExpire = "expire"
 func (g *Guard) Lend(ctx context.Context, req Request, table string, loan journal.Loan) error {
 	guard, err := g.w.GuardOf(table, snapshot.ForChange)
 	if guard == nil {
-		return cmp.Or(err, errors.New("the guard has just been turned off"))
+		return cmp.Or(err, errors.New("the guard has just been turned off; leave out --shallow"))
 	}
 	if loan.TableID, err = g.w.TableID(loan.Staged); err != nil {
 		return err

@@ -46,7 +46,7 @@ func (t *Trash) CheckCloneTarget(target string) error {
 		return err
 	}
 	if _, err := t.st.Stat(target); !store.IsMissing(err) {
-		return cmp.Or(err, commit.Refuse(snapshot.ErrUnsafe, "the name %s is taken; choose another, or `carbonfs delete` that table first", t.w.Name(target)))
+		return cmp.Or(err, commit.Refuse(snapshot.ErrUnsafe, "the name %s is taken; choose another", t.w.Name(target)))
 	}
 	if _, err := t.st.Stat(path.Dir(path.Dir(target))); err != nil {
 		return fmt.Errorf("%w; make that folder first", err)
@@ -99,7 +99,7 @@ func (t *Trash) checkRoom(c *Cloning, bytes int64) error {
 	_, free, err := t.st.Space()
 	copied, _ := t.w.Below(c.staged()) // Mostly there is none.
 	if bytes -= copied.Bytes; err == nil && bytes > 0 && uint64(bytes) > free {
-		return commit.Refuse(snapshot.ErrUnsafe, "%s needs %s, and the store has %s free; make room, or use --shallow or --removed", t.w.Name(c.Target), snapshot.FormatBytes(bytes), snapshot.FormatBytes(int64(free)))
+		return commit.Refuse(snapshot.ErrUnsafe, "%s needs %s, and the store has %s free; make room, or clone the whole version with --shallow, which copies no data", t.w.Name(c.Target), snapshot.FormatBytes(bytes), snapshot.FormatBytes(int64(free)))
 	}
 	return err
 }

@@ -21,7 +21,7 @@ func (s *Survey) findLocks() {
 	s.MayCreateLock = values[journal.LockType] != "" || s.Site.Path != ""
 	if s.Site.Path != "" {
 		if s.Schema == nil || !carbon.IsBaseName(s.Schema.TableID) {
-			s.freeze(fmt.Errorf("it is read-only, since its locks are in a folder named after its id, which %s does not give", carbon.SchemaFile), false)
+			s.freeze(fmt.Errorf("it is read-only, since its locks are in a folder named after its id, which %s does not give; restore that file, or correct lock-path with `carbonfs policy`", carbon.SchemaFile), false)
 			return
 		}
 		s.Site.TableID = s.Schema.TableID

@@ -1,7 +1,6 @@
 package gather
 
 import (
-	"errors"
 	"maps"
 	"slices"
 
@@ -95,11 +94,7 @@ func (s *Survey) VersionWith(items []*Item) string {
 	}
 	standings, err := v.Standings()
 	index := v.LastWith(entriesOf(items), func(i int) bool { return err == nil && standings[i].Lack == nil && standings[i].Refusal == nil })
-	if index < 0 {
-		return ""
-	}
-	// What must make way for a version can refuse it too.
-	if _, err := v.Restore(index, false); errors.Is(err, rules.ErrUnsafe) {
+	if index < 0 || !v.restores(index) {
 		return ""
 	}
 	return v.Versions[index].Name()

@@ -2,6 +2,7 @@ package gather
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"path"
 	"slices"
@@ -77,6 +78,12 @@ func (v *Versions) Restore(index int, keepLoads bool) (*changes.Restoration, err
 		}
 	}
 	return r.Restoration, nil
+}
+
+// restores reports whether a restore of a version is worth advising: it would change the table, at once or when an engine has finished.
+func (v *Versions) restores(index int) bool {
+	r, err := v.Restore(index, false)
+	return r != nil || errors.Is(err, rules.ErrBusy)
 }
 
 // findFiles works out what a plan means for the files of the table and of its indexes.

@@ -114,7 +114,7 @@ func startSurvey(t *table.Table, purpose table.Purpose) *Survey {
 	_, err = s.stage.Get()
 	s.freeze(err, true)
 	if t.StatusName() != "tablestatus" {
-		s.freeze(errors.New("it is read-only, since it has several versions of tablestatus and only the metastore knows the current one; clean it with the engine's CLEAN FILES"), false)
+		s.freeze(errors.New("it is read-only, since it has several versions of tablestatus and only the metastore knows the current one; only the engine can change it: its CLEAN FILES frees the space of retired segments for good, and `carbonfs clone` makes an earlier version a new table"), false)
 	}
 	if strings.Contains(t.Dir, "/"+journal.GuardDir+"/") {
 		s.freeze(errors.New("it is read-only, since it is the guard's copy of a table; recall the table first"), false)

@@ -45,6 +45,12 @@ func (s *Survey) Columns() (*format.Columns, error) {
 	return columns, nil
 }
 
+// try is a versions.Tried.
+func (v *Versions) try(index int) (restores, clones bool) {
+	_, err := v.Clone(index, 0, changes.WholeClone, "")
+	return v.restores(index), err == nil
+}
+
 // Undo says what it takes to undo the statements with some names. It reads only the segments
 // that they and later statements have touched, unless count asks for the rows of the table.
 func (v *Versions) Undo(names []string, force, count bool) (*changes.Restoration, error) {
@@ -60,7 +66,7 @@ func (v *Versions) Undo(names []string, force, count bool) (*changes.Restoration
 		return nil, err
 	}
 	reader, table := undoReader{meter{finder: fd}, fd.RowReader()}, fd.table()
-	target, err := v.History.Undo(names, force, table, columns, reader)
+	target, err := v.History.Undo(names, force, table, columns, reader, v.try)
 	if errors.Is(err, versions.ErrUnknown) {
 		return nil, err
 	} else if err != nil {

@@ -229,7 +229,14 @@ func (t *Trash) isOrMayBeLive(merged *carbon.Entry) bool {
 	return IsShown(merged) || it != nil && it.Kind == Deleted
 }
 
-const recallSources = "recall one of its sources, which undoes the compaction; or purge them by name, and lose those rows"
+// saveSources says what to do about the sources of a bad merged segment. No recall undoes the compaction of one that has been deleted.
+func (t *Trash) saveSources(merged *carbon.Entry) string {
+	const orPurge = "; or purge them by name, and lose those rows"
+	if !IsShown(merged) && t.isOrMayBeLive(merged) {
+		return "`carbonfs restore` a version from before that compaction" + orPurge
+	}
+	return "recall one of its sources, which undoes the compaction" + orPurge
+}
 
 // compare fails unless a live merged segment is whole, and a merged segment has as many rows as its sources.
 func (j *judge) compare(merged *carbon.Entry, p *proof) error {
@@ -242,7 +249,7 @@ func (j *judge) compare(merged *carbon.Entry, p *proof) error {
 	case j.isOrMayBeLive(merged) && c.NoSegmentFile:
 		return lostFiles(merged, c.Flaw, "`carbonfs check` says how to repair that")
 	case j.isOrMayBeLive(merged) && c.Flaw != nil:
-		return lostFiles(merged, c.Flaw, "restore that file, or "+recallSources)
+		return lostFiles(merged, c.Flaw, "restore that file, or "+j.saveSources(merged))
 	case c.has(isRemote):
 		return lostFiles(merged, errors.New("some files are on another file system, where carbonfs cannot check them"), "purge them by name")
 	case j.facts.Schema != nil && j.facts.Schema.IsIndex:
@@ -265,7 +272,7 @@ func (j *judge) compare(merged *carbon.Entry, p *proof) error {
 	case c.has(lacksIndex):
 		return lostFiles(merged, c.Flaw, "restore that file, or purge them by name")
 	}
-	return &Loss{merged.ID, fmt.Sprintf("the compaction into %s lost rows: it has %d, and its sources have %d, of which they are the only copy", merged.ID, written, rows), recallSources}
+	return &Loss{merged.ID, fmt.Sprintf("the compaction into %s lost rows: it has %d, and its sources have %d, of which they are the only copy", merged.ID, written, rows), j.saveSources(merged)}
 }
 
 func lostFiles(merged *carbon.Entry, flaw error, remedy string) error {

@@ -44,7 +44,7 @@ func Record(files *Files) (journal.Files, error) { return record(files, nil) }
 func (t *Trash) CheckReturn(it *Item, outside string, f *Facts) error {
 	switch {
 	case outside != "" && it.Entry.Path == "" && it.Kind == Compacted:
-		return Refuse("%s has files in the custom location %s, which the compaction moved into the table", it.Key.ID, outside)
+		return Refuse("%s has files in the custom location %s, which the compaction moved into the table; choose a version from after that compaction", it.Key.ID, outside)
 	case it.Kind == Parked && !it.Park.Moved && !f.Lost:
 		return Doubt("the files of %s are still being parked; run `carbonfs reap` first", it.Key.ID)
 	case it.Kind == Parked && t.byID[it.Key.ID] != nil && len(it.Park.Versions) > 0:

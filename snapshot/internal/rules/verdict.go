@@ -277,7 +277,7 @@ func (x Index) checkTwin(of *Item, displaces bool) error {
 		return Refuse("the secondary index %s has no files for segment %s; drop the index, recall or restore, and create it again", x.Name, of.Key.ID)
 	}
 	if _, err := (&judge{Trash: x.Trash, facts: x.Facts}).whole(twin.Entry); err != nil {
-		return fmt.Errorf("in the secondary index %s, %w", x.Name, err)
+		return fmt.Errorf("in the secondary index %s, %w; drop the index, recall or restore, and create it again", x.Name, err)
 	}
 	return nil
 }

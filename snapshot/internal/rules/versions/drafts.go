@@ -1,7 +1,7 @@
 package versions
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
@@ -148,11 +148,11 @@ func (u *undoing) remove(s *statement) error {
 	for _, p := range s.files {
 		live, err := u.reach(p.Segment)
 		if err != nil || !live {
-			return errors.Join(err, fmt.Errorf("segment %s, into which it wrote, is not live", p.Segment.ID))
+			return cmp.Or(err, fmt.Errorf("segment %s, into which it wrote, is not live", p.Segment.ID))
 		}
 		d, err := u.draftOf(p.Segment)
 		if _, has := d.pieces[p.key()]; err != nil || !has {
-			return errors.Join(err, fmt.Errorf("segment %s no longer has %s", p.Segment.ID, p.Name))
+			return cmp.Or(err, fmt.Errorf("segment %s no longer has %s", p.Segment.ID, p.Name))
 		}
 		u.dropCopy(p.key())
 		before, _ := d.rows() // Only the difference counts.

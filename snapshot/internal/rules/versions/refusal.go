@@ -6,8 +6,6 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
-
-	"carbonfs/snapshot/carbon"
 )
 
 // conflict is a later statement that keeps an earlier one from being undone.
@@ -32,8 +30,11 @@ func (r *refusal) Unwrap() error { return r.why }
 // mostCompanions bounds the search for later statements to undo too, since each costs a plan.
 const mostCompanions = 12
 
-// withWaysOut adds to a refusal what can be done instead. It offers only an undo that it has tried.
-func (h *History) withWaysOut(r *refusal, names []string, force bool, try func([]string, bool) (*Target, error), meter Meter) error {
+// Tried says whether a restore and a clone of the version with an index could be planned.
+type Tried func(index int) (restores, clones bool)
+
+// withWaysOut adds to a refusal what can be done instead. It offers only an undo, a restore or a clone that it has tried.
+func (h *History) withWaysOut(r *refusal, names []string, force bool, try func([]string, bool) (*Target, error), tried Tried) error {
 	var ways, companions []string
 	c, inConflict := errors.AsType[*conflict](r)
 	if inConflict && !force {
@@ -50,20 +51,23 @@ func (h *History) withWaysOut(r *refusal, names []string, force bool, try func([
 		}
 	}
 	i := slices.IndexFunc(h.Versions, func(v Version) bool { return v.At == r.at })
-	if i > 0 && h.Versions[i-1].Doubt == "" && h.Versions[i-1].Until == 0 && h.isWhole(i-1, meter) {
-		ways = append(ways, "`carbonfs restore` the version before it, "+h.Versions[i-1].Name()+", which discards all later statements", "`carbonfs clone` that version, and copy rows from it with SQL")
-	} else if i >= 0 {
+	restores, clones := false, false
+	if i > 0 && h.Versions[i-1].Until == 0 {
+		restores, clones = tried(i - 1)
+	}
+	if restores {
+		ways = append(ways, "`carbonfs restore` the version before it, "+h.Versions[i-1].Name()+", which discards all later statements")
+	}
+	if clones {
+		ways = append(ways, "`carbonfs clone` "+h.Versions[i-1].Name()+", and copy rows from it with SQL")
+	}
+	if i >= 0 && !restores && !clones {
 		ways = append(ways, "choose segments yourself with `carbonfs segments`, and `carbonfs recall` or `carbonfs delete` them")
 	}
 	if len(ways) == 0 {
 		return r
 	}
 	return fmt.Errorf("%w; instead, %s", r, strings.Join(ways, "; or "))
-}
-
-func (h *History) isWhole(index int, meter Meter) bool {
-	deletions, updates := meter.Updates(h.Versions[index].Updates)
-	return updates.Lack == nil && !slices.ContainsFunc(h.Live(index), func(e *carbon.Entry) bool { return meter.Segment(e, deletions[e.ID]).Lack != nil })
 }
 
 // isUnread tells a file that could not be read from one that is gone or damaged. Another try may give another answer.

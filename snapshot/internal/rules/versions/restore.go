@@ -86,7 +86,7 @@ func (t *Target) Plan(table Table) (*Plan, error) {
 		if back := returning[e.ID]; back != nil {
 			next = back
 		} else if next == nil && i == 0 {
-			return nil, fmt.Errorf("%s would have to be parked, but it is the first entry of tablestatus, which must stay", e.ID)
+			return nil, fmt.Errorf("%s would have to be parked, but it is the first entry of tablestatus, which must stay; `carbonfs clone` the earlier version instead, and copy its rows with SQL", e.ID)
 		}
 		if next != nil {
 			p.Status, placed[e.ID] = append(p.Status, next), true

@@ -69,11 +69,11 @@ type undoing struct {
 }
 
 // Undo returns the table without the statements that have these names. Its errors are refusals.
-func (h *History) Undo(names []string, force bool, table Table, columns *format.Columns, reader Reader) (*Target, error) {
+func (h *History) Undo(names []string, force bool, table Table, columns *format.Columns, reader Reader, tried Tried) (*Target, error) {
 	try := func(names []string, force bool) (*Target, error) { return h.undo(names, force, table, columns, reader) }
 	target, err := try(names, force)
 	if r, ok := errors.AsType[*refusal](err); ok {
-		return nil, h.withWaysOut(r, names, force, try, reader)
+		return nil, h.withWaysOut(r, names, force, try, tried)
 	}
 	return target, err
 }
@@ -102,7 +102,7 @@ func (h *History) undo(names []string, force bool, table Table, columns *format.
 		}
 	}
 	if u.steps, u.deletions, err = h.steps(from, reader); err != nil {
-		return nil, fmt.Errorf("the table as it is now cannot be worked out: %w", err)
+		return nil, fmt.Errorf("the table as it is now cannot be worked out: %w; `carbonfs check` says more, and `carbonfs history` which versions can be restored", err)
 	}
 	// A statement that is being undone no longer stands in the way of an earlier one.
 	now := &Version{Line: record.Line{Action: Undo}}

@@ -9,6 +9,8 @@ import (
 	"carbonfs/snapshot/internal/format"
 )
 
+const cloneForColumn = "if `carbonfs history` has a whole version from before the drop, `carbonfs clone` that, and copy the values with SQL"
+
 // undrop has dropped columns show again. A compaction while they were dropped has lost their values, so it is undone too.
 func (u *undoing) undrop(drop format.Alter, columns *format.Columns) error {
 	if len(drop.Added) > 0 {
@@ -29,7 +31,7 @@ func (u *undoing) undrop(drop format.Alter, columns *format.Columns) error {
 				continue
 			}
 			if err := u.unmerge(e.ID); err != nil {
-				return fmt.Errorf("a compaction has lost the column's values, and %w", err)
+				return fmt.Errorf("a compaction has lost the column's values, and %w; %s", err, cloneForColumn)
 			}
 			again, found = true, true
 		}
@@ -48,7 +50,7 @@ func (u *undoing) show(drop format.Alter, columns *format.Columns) error {
 		case columns.Shows(c.Name) || slices.ContainsFunc(u.Columns, func(o format.Column) bool { return o.Name == c.Name }):
 			return fmt.Errorf("the table has another column %s now; rename or drop that first", c.Name)
 		case c.Complex:
-			return fmt.Errorf("%s is an array, a map or a struct, which carbonfs cannot bring back", c.Name)
+			return fmt.Errorf("%s is an array, a map or a struct, which carbonfs cannot bring back; %s", c.Name, cloneForColumn)
 		default:
 			u.Columns = append(u.Columns, c)
 		}
