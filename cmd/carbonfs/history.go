@@ -61,6 +61,7 @@ func history(o *opened) (err error) {
 	if notice := v.Notice(); notice != nil {
 		say(o.App.ErrWriter, "carbonfs: %s", notice)
 	}
+	damage := v.Damage // A large table's survey is let go of before its rows are printed.
 	versions, err := v.Rows()
 	var before *int64
 	if len(versions) > 0 && versions[0].Action == "load" && slices.Equal(versions[0].Added, []string{"0"}) {
@@ -73,13 +74,13 @@ func history(o *opened) (err error) {
 	case err != nil:
 		return err
 	case o.Bool("json"):
-		return errors.Join(v.Damage, o.printJSON(versions))
+		return errors.Join(damage, o.printJSON(versions))
 	case len(versions) == 0 && !since.IsZero():
 		say(o.App.Writer, "The table has had no statement%s.", sinceText(since))
-		return v.Damage
+		return damage
 	case len(versions) == 0:
 		say(o.App.Writer, "The table has no versions yet.")
-		return v.Damage
+		return damage
 	}
 	rows := [][]string{{"VERSION", "WHAT", "ADDED", "REMOVED", "ROWS", "CHANGE", "PARTITIONS", "LEFT"}}
 	for _, version := range versions {
@@ -97,7 +98,7 @@ func history(o *opened) (err error) {
 	}
 	err = o.printTable(rows)
 	o.explainVersions(versions)
-	return errors.Join(v.Damage, err)
+	return errors.Join(damage, err)
 }
 
 func whatText(v snapshot.VersionRow) string {

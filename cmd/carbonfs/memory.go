@@ -9,7 +9,7 @@ import (
 
 // Go lets the heap grow to twice what is in use before it collects. Near
 // roomyHeap, a sixth more has to do, which costs time. Far beyond it, that would cost too much.
-const roomyHeap = 320 << 20
+const roomyHeap = 350 << 20
 
 // boundGarbage sets the runtime's soft limit anew after each collection, unless the user has set either knob.
 func boundGarbage() {

@@ -22,10 +22,16 @@ func retiredAt(ms int64) []field {
 	return []field{text(keyRetired, at), text(keyRetiredOld, at)}
 }
 
-// with changes keys in place, adds new ones at the end, and keeps all else.
 func (e *Entry) with(fields ...field) *Entry {
+	edited := &Entry{}
+	_ = edited.parse(gjson.Parse(edit(e.JSON(), fields))) // No edit removes the id or the status.
+	return edited
+}
+
+// edit changes an object's keys in place, adds new ones at the end, and keeps all else.
+func edit(object string, fields []field) string {
 	var out strings.Builder
-	out.Grow(len(e.text) + 32)
+	out.Grow(len(object) + 32)
 	separator := byte('{')
 	write := func(key, value string) {
 		if value != "" {
@@ -36,7 +42,7 @@ func (e *Entry) with(fields ...field) *Entry {
 			separator = ','
 		}
 	}
-	gjson.Parse(e.text).ForEach(func(key, value gjson.Result) bool {
+	gjson.Parse(object).ForEach(func(key, value gjson.Result) bool {
 		if i := slices.IndexFunc(fields, func(f field) bool { return f.key == key.Str }); i >= 0 {
 			value.Raw, fields[i].value = fields[i].value, ""
 		}
@@ -47,9 +53,7 @@ func (e *Entry) with(fields ...field) *Entry {
 		write(`"`+f.key+`"`, f.value)
 	}
 	out.WriteByte('}')
-	edited := &Entry{}
-	_ = edited.parse(gjson.Parse(out.String())) // No edit removes the id or the status.
-	return edited
+	return out.String()
 }
 
 // Claimed returns the entry as cleanup leaves it: invisible.
@@ -63,11 +67,12 @@ func (e *Entry) Claimed() *Entry {
 // Revived returns the entry live again. It loses mergedLoadName, since engines
 // would read a live entry under that id.
 func (e *Entry) Revived() *Entry {
-	status := Success
+	live := *e
+	live.revived, live.Status, live.MergedInto, live.HasMergedKey, live.RetiredAt, live.retiredOn = true, Success, "", false, 0, 0
 	if e.Streamed {
-		status = streamingFinish
+		live.Status = streamingFinish
 	}
-	return e.with(text(keyStatus, string(status)), field{key: keyMerged}, field{key: keyRetired}, field{key: keyRetiredOld})
+	return &live
 }
 
 // Retired returns the entry with a new status and deletion time.
@@ -87,8 +92,8 @@ func (e *Entry) Marked(ms int64) *Entry { return e.Retired(Failure, ms) }
 // engine has set since then stays.
 func (e *Entry) Unmarked(before *Entry) *Entry {
 	fields := []field{
-		{keyRetired, gjson.Get(before.text, keyRetired).Raw},
-		{keyRetiredOld, gjson.Get(before.text, keyRetiredOld).Raw},
+		{keyRetired, gjson.Get(before.JSON(), keyRetired).Raw},
+		{keyRetiredOld, gjson.Get(before.JSON(), keyRetiredOld).Raw},
 	}
 	if e.Status == Failure {
 		fields = append(fields, text(keyStatus, string(before.Status)))

@@ -102,6 +102,8 @@ type Entry struct {
 	Streamed bool
 	// Foreign is true of added Parquet or ORC files.
 	Foreign bool
+	// revived is set if text is from before Revived. Earlier versions have many such entries, and seldom need their text.
+	revived bool
 }
 
 // ParseEntry reads the result of Entry.JSON.
@@ -114,7 +116,12 @@ func ParseEntry(text string) (*Entry, error) {
 }
 
 // JSON returns the entry as it stands in the file.
-func (e *Entry) JSON() string { return e.text }
+func (e *Entry) JSON() string {
+	if e.revived {
+		return edit(e.text, []field{text(keyStatus, string(e.Status)), {key: keyMerged}, {key: keyRetired}, {key: keyRetiredOld}})
+	}
+	return e.text
+}
 
 func (e *Entry) parse(object gjson.Result) (err error) {
 	if !object.IsObject() {

@@ -81,7 +81,7 @@ func FormatStatus(entries []*Entry) []byte {
 		if i > 0 {
 			out = append(out, ',')
 		}
-		out = append(out, e.text...)
+		out = append(out, e.JSON()...)
 	}
 	return append(out, ']')
 }

@@ -103,9 +103,8 @@ func Append(out []byte, lines ...Line) []byte {
 		after = string(last[:sumWidth])
 	}
 	for i := range lines {
-		size += lineSize
-		for _, entry := range lines[i].Put {
-			size += len(entry.JSON())
+		if size += lineSize; len(lines[i].Put) > 0 {
+			size += len(lines[i].Put) * len(lines[i].Put[0].JSON())
 		}
 	}
 	out = slices.Grow(out, size)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unsafe"
 
 	"carbonfs/snapshot/carbon"
 	"carbonfs/snapshot/internal/rules"
@@ -140,7 +141,7 @@ func (t *Table) parseStatus(name string, data []byte, prev *Table) (err error) {
 	if prev != nil && prev.Unreadable == nil && prev.StatusInfo != nil && prev.status == string(data) {
 		t.status, t.Entries = prev.status, prev.Entries
 	} else {
-		t.status = string(data)
+		t.status = unsafe.String(unsafe.SliceData(data), len(data)) // Nothing else has data, and a copy could be a gigabyte.
 		if t.Entries, err = carbon.ParseStatus(t.status); err != nil {
 			return fmt.Errorf("%w; correct it, or %s", &rules.Damage{File: name, Err: err}, repairStatus)
 		}
