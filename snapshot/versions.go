@@ -37,6 +37,8 @@ const (
 	HistoryName = view.HistoryName
 	// RecordPath is the place, in a table's folder, of the record of its versions.
 	RecordPath = record.Path
+	// RecordTailPath has the newest lines of a long record on HDFS.
+	RecordTailPath = record.TailPath
 )
 
 var (

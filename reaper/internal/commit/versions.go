@@ -72,7 +72,14 @@ func (c *Committer) writeRecord(ctx context.Context, v *snapshot.Versions, why r
 			return err
 		}
 	}
-	return c.WriteFile(s.Path(snapshot.RecordPath), change.Whole(), s.StatusInfo)
+	tail := s.Path(snapshot.RecordTailPath)
+	if change.Tail != nil {
+		return c.WriteFile(tail, change.Tail, s.StatusInfo)
+	}
+	if err := c.WriteFile(s.Path(snapshot.RecordPath), change.Whole(), s.StatusInfo); err != nil || !change.HasTail {
+		return err
+	}
+	return c.WriteFile(tail, nil, s.StatusInfo) // If it were removed, the guard would keep it as a lost file.
 }
 
 // tryToRecord is recordVersions for work that must go on without it. Versions can mostly be inferred later.

@@ -20,7 +20,7 @@ const claimsWhenFull = 32
 // that their claims take. Each part costs a survey, so there are at most backlogParts.
 const (
 	largeBacklog = 12_000
-	backlogParts = 6
+	backlogParts = 4
 )
 
 // backlogLimit returns how many claims one commit may have, or 0 for all.
@@ -144,6 +144,8 @@ func (r *Eraser) prepare(ctx context.Context, req commit.Request, dir string, c 
 		return nil, nil // It is read-only, and there is nothing that we would do.
 	case err != nil:
 		return nil, err
+	case c.action == actionReap && s.CheckSize() != nil:
+		return nil, commit.Within(s.Name, s.CheckSize())
 	case req.DryRun || !commit.IsHalfDone(s) && !s.IsWriting():
 		return s, nil
 	}

@@ -43,7 +43,7 @@ func (t *Trash) leftByPass(dir string) *journal.Files {
 }
 
 func isLeftByPass(name string) bool {
-	return slices.Contains([]string{journal.Path, snapshot.RecordPath, snapshot.RecordPath + commit.StagedSuffix}, name) ||
+	return name == journal.Path || slices.Contains([]string{snapshot.RecordPath, snapshot.RecordTailPath}, strings.TrimSuffix(name, commit.StagedSuffix)) ||
 		strings.HasPrefix(name, path.Join(journal.Dir, journal.StagedPrefix)) || commit.IsLockFile(name)
 }
 

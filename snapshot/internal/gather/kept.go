@@ -31,13 +31,31 @@ func (s *Survey) spareFiles(left *Leftovers) error {
 	for _, name := range s.Reaped() {
 		sc.busy[name] = true
 	}
-	for _, it := range slices.Concat(s.Trash.Items, left.Leaks) {
-		files, err := s.Files(it)
-		if err != nil {
-			return nil // Any of them may be that item's. Its countdown reports this.
+	// Listing every item is slow, and mostly the lost files are those of a few that their names suggest.
+	unowned, suggested := map[string]bool{}, map[string]bool{}
+	for _, loss := range s.Kept().Losses {
+		for _, file := range loss.Files {
+			if !sc.busy[file.Path] {
+				unowned[file.Path], suggested[rules.SuggestedID(file.Path)] = true, true
+			}
 		}
-		for _, file := range files.List {
-			sc.busy[file.Path] = sc.busy[file.Path] || file.Lost
+	}
+	items := slices.Concat(left.Leaks, s.Trash.Items)
+	for _, likely := range []bool{true, false} {
+		for _, it := range items {
+			if len(unowned) == 0 || likely != (suggested[it.Key.ID] || it.Kind == rules.Leak) {
+				continue
+			}
+			files, err := s.Files(it)
+			if err != nil {
+				return nil // Any of them may be that item's. Its countdown reports this.
+			}
+			for _, file := range files.List {
+				if file.Lost {
+					sc.busy[file.Path] = true
+					delete(unowned, file.Path)
+				}
+			}
 		}
 	}
 	indexes, err := s.IndexFolderNames()

@@ -10,7 +10,6 @@ import (
 	"carbonfs/snapshot/internal/record"
 	"carbonfs/snapshot/internal/rules"
 	"carbonfs/snapshot/internal/rules/versions"
-	"carbonfs/snapshot/internal/table"
 	"carbonfs/snapshot/journal"
 	"carbonfs/store"
 )
@@ -18,11 +17,15 @@ import (
 // smallRecord is the size up to which a record is written anew for any version that has gone.
 const smallRecord = 256 << 10
 
-// RecordChange is what a table's record lacks. Both are nil if it is up to date.
+// RecordChange is what a table's record lacks. Whole is nil if it is up to date.
 type RecordChange struct {
 	// Whole is the new content. Appended, if not nil, gives the same when added to the file.
 	Whole    func() []byte
 	Appended []byte
+	// Tail, if not nil, gives the same as the new content of the record's tail.
+	Tail []byte
+	// HasTail is set if there is a tail, which Whole makes needless.
+	HasTail bool
 }
 
 // RecordChange leaves out a statement that is still running, unless all is set.
@@ -38,35 +41,33 @@ func (v *Versions) RecordChange(all, tidy bool) (c RecordChange, err error) {
 	if !record.Admits(lines) {
 		return c, errors.New("its metadata has a time after the year 9999")
 	}
+	c.HasTail = v.stored.tailInfo != nil && v.stored.tailInfo.Size() > 0
 	// A record of format 1 is written anew at once, since a later change may erase what it was checked against.
-	if len(lines) > 0 || v.unchained {
-		c.Whole = func() []byte { return record.Append(record.Append(record.Header(), v.recorded...), lines...) }
-		if v.recordSize > 0 {
-			c.Appended = record.Append(slices.Clone(v.lastLine), lines...)[len(v.lastLine):]
+	if len(lines) > 0 || v.stored.unchained {
+		c.Whole = func() []byte { return record.Append(record.Append(record.Header(), v.stored.lines...), lines...) }
+		if v.stored.size > 0 {
+			more := record.Append(slices.Clone(v.stored.lastLine), lines...)[len(v.stored.lastLine):]
+			if v.stored.tail == nil {
+				c.Appended = more
+			}
+			if v.stored.size > record.MaxTail && len(v.stored.tail)+len(more) <= record.MaxTail {
+				c.Tail = slices.Concat(v.stored.tail, more)
+			}
 		}
 	}
 	// Where only engines clean up, nothing else asks for tidying.
 	const tidyEvery = 64
-	if v.Running || !tidy && len(v.recorded)/tidyEvery == (len(v.recorded)+len(lines))/tidyEvery {
+	if v.Running || !tidy && len(v.stored.lines)/tidyEvery == (len(v.stored.lines)+len(lines))/tidyEvery {
 		return c, nil
 	}
 	gone, err := v.gone()
 	if err != nil || !slices.Contains(gone[:max(len(gone)-1, 0)], true) {
 		return c, err
 	}
-	if whole := record.Append(record.Header(), v.Without(func(i int) bool { return gone[i] })...); v.recordSize <= smallRecord || 2*len(whole) < v.recordSize {
-		return RecordChange{Whole: func() []byte { return whole }}, nil
+	if whole := record.Append(record.Header(), v.Without(func(i int) bool { return gone[i] })...); v.stored.size <= smallRecord || 2*len(whole) < v.stored.size {
+		return RecordChange{Whole: func() []byte { return whole }, HasTail: c.HasTail}, nil
 	}
 	return c, nil
-}
-
-// RecordIsCurrent reports whether the record is still as it was read.
-func (v *Versions) RecordIsCurrent() bool {
-	info, err := v.Survey.Warehouse().Store.Stat(v.Survey.Path(record.Path))
-	if v.recordInfo == nil {
-		return store.IsMissing(err)
-	}
-	return err == nil && table.Identify(info) == table.Identify(v.recordInfo)
 }
 
 // gone says of each version whether it has lost its tableupdatestatus or a .segment file.

@@ -11,7 +11,6 @@ import (
 	"carbonfs/snapshot/carbon"
 	"carbonfs/snapshot/internal/cache"
 	"carbonfs/snapshot/internal/files"
-	"carbonfs/snapshot/internal/record"
 	"carbonfs/snapshot/internal/rules"
 	"carbonfs/snapshot/internal/rules/versions"
 	"carbonfs/snapshot/internal/table"
@@ -26,14 +25,7 @@ type Versions struct {
 	// Survey is the table that they are of.
 	Survey *Survey
 
-	recordInfo fs.FileInfo
-	// recordSize is 0 if there is no record, or if it must be written anew.
-	recordSize int
-	recorded   []record.Line
-	// lastLine is the end of the record. unchained is set if that has format 1.
-	lastLine  []byte
-	unchained bool
-
+	stored    storedRecord
 	standings cache.Lazy[[]versions.Standing]
 }
 
@@ -79,29 +71,18 @@ func (s *Survey) Versions() (*Versions, error) {
 		return nil, s.Unreadable
 	}
 	v := &Versions{Survey: s}
-	data, info, err := s.Warehouse().Store.ReadFile(s.Path(record.Path), record.MaxBytes)
-	if v.recordInfo = info; err == nil {
-		var torn bool
-		if v.recorded, torn, err = record.Parse(data); err == nil && !torn && record.IsChained(data) {
-			v.recordSize, v.lastLine = len(data), slices.Clone(record.LastLine(data))
-		}
-		v.unchained = err == nil && !record.IsChained(data)
-	}
-	if err != nil && !store.IsMissing(err) {
-		v.Damage = rules.Doubt("%s cannot be used: %v; do not edit it or remove lines, since each builds on the one before; "+
-			"upgrade carbonfs if that file is newer, or else move it out of the table whole, so that versions are inferred from the metadata alone", record.Path, err)
-	}
-	if s.OverlooksLoss() && len(v.recorded) == 0 && v.Damage == nil {
+	v.stored, v.Damage = s.readRecord()
+	if s.OverlooksLoss() && len(v.stored.lines) == 0 && v.Damage == nil {
 		return nil, s.Errorf("%s is missing, empty or has been started again, and no version of it was recorded; restore it from tablestatus.write, tablestatus.backup or a copy", carbon.StatusFile)
 	}
 	facts, err := s.versionFacts()
-	if err == nil && v.unchained {
-		v.recorded, err = versions.Verify(facts, v.recorded)
+	if err == nil && v.stored.unchained {
+		v.stored.lines, err = versions.Verify(facts, v.stored.lines)
 	}
 	if err == nil && s.StatusInfo == nil {
-		v.History = versions.Recorded(v.recorded)
+		v.History = versions.Recorded(v.stored.lines)
 	} else if err == nil {
-		v.History, err = versions.Infer(facts, v.recorded)
+		v.History, err = versions.Infer(facts, v.stored.lines)
 	}
 	if err != nil {
 		return nil, s.Errorf("its versions cannot be worked out: %w", err)

@@ -11,12 +11,21 @@ import (
 	"hash/crc32"
 	"slices"
 
+	"github.com/tidwall/gjson"
+
 	"carbonfs/snapshot/carbon"
 	"carbonfs/snapshot/journal"
 )
 
 // Path is the file's place in a table's folder.
 const Path = journal.Dir + "/history"
+
+// TailPath has the newest lines of a long record on a store that cannot append. They
+// are merged into the file at Path once they would have more than MaxTail bytes.
+const (
+	TailPath = Path + ".tail"
+	MaxTail  = 48 << 10
+)
 
 // MaxBytes bounds what is read.
 const MaxBytes = 1 << 30
@@ -96,12 +105,25 @@ func LastLine(data []byte) []byte {
 	return data[bytes.LastIndexByte(bytes.TrimSuffix(data, []byte("\n")), '\n')+1:]
 }
 
+// lastSum returns the checksum of the last line, or "" if that is the header.
+func lastSum(data []byte) string {
+	if last := LastLine(data); len(last) > sumWidth && last[sumWidth] == ' ' {
+		return string(last[:sumWidth])
+	}
+	return ""
+}
+
+// Continues reports whether a tail goes on where a file ends, unlike one that has been merged
+// into it. A tail whose first line is damaged may do so, and is left for Parse to find.
+func Continues(data, tail []byte) bool {
+	first, _, _ := bytes.Cut(tail, []byte("\n"))
+	sum, text, _ := bytes.Cut(first, []byte(" "))
+	return len(tail) > 0 && IsChained(data) && (string(sum) != checksum(text) || gjson.GetBytes(text, "after").Str == lastSum(data))
+}
+
 // Append encodes lines after out, which is a whole file or its last line.
 func Append(out []byte, lines ...Line) []byte {
-	size, after := 0, ""
-	if last := LastLine(out); len(last) > sumWidth && last[sumWidth] == ' ' {
-		after = string(last[:sumWidth])
-	}
+	size, after := 0, lastSum(out)
 	for i := range lines {
 		if size += lineSize; len(lines[i].Put) > 0 {
 			size += len(lines[i].Put) * len(lines[i].Put[0].JSON())

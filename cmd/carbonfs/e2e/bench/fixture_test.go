@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -18,6 +19,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"carbonfs/cmd/carbonfs/e2e/internal/rig"
+	"carbonfs/snapshot/carbon"
 	"carbonfs/store/storetest"
 )
 
@@ -186,4 +188,34 @@ func printRow(work, against, target, measured string, met bool) {
 		verdict = "met"
 	}
 	fmt.Printf("| %s | %s | %s | %s | %s |\n", work, against, target, measured, verdict)
+}
+
+// syntheticEntry is the entry of a load without files, as long as the engine writes it.
+func syntheticEntry(id int, status carbon.Status) string {
+	at := rig.LongAgo().UnixMilli() + int64(id)
+	return fmt.Sprintf(`{"timestamp":"%d","loadStatus":%q,"loadName":"%d","dataSize":"1200","indexSize":"468","loadStartTime":"%[1]d","segmentFile":"%[3]d_%[1]d.segment"}`, at, status, id)
+}
+
+// usage is what one command took. peak is its memory in bytes.
+type usage struct {
+	time, cpu time.Duration
+	peak      int
+}
+
+// measure runs a command that must end with an exit code. GNU time is its parent, since a child of ours would start with our own peak.
+func measure(b *testing.B, code int, args ...string) (u usage) {
+	report := filepath.Join(b.TempDir(), "usage")
+	cmd := exec.CommandContext(b.Context(), "time", append([]string{"--quiet", "--format=%U %S %M", "--output=" + report, storetest.Binary(b)}, args...)...)
+	var complaints bytes.Buffer
+	cmd.Stderr = &complaints
+	u.time = timed(func() { _ = cmd.Run() })
+	if cmd.ProcessState.ExitCode() != code {
+		b.Fatalf("%v: %v\n%s", args, cmd.ProcessState, &complaints)
+	}
+	text, err := os.ReadFile(report)
+	rig.Must(b, err)
+	var user, system float64
+	_, err = fmt.Sscan(string(text), &user, &system, &u.peak)
+	rig.Must(b, err)
+	return usage{u.time, time.Duration((user + system) * float64(time.Second)), u.peak << 10}
 }

@@ -4,16 +4,22 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
+	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"carbonfs/cmd/carbonfs/e2e/internal/onhdfs"
 	"carbonfs/cmd/carbonfs/e2e/internal/rig"
 	"carbonfs/reaper"
 	"carbonfs/snapshot"
+	"carbonfs/snapshot/carbon"
+	"carbonfs/store"
 	"carbonfs/store/storetest"
 )
 
@@ -42,12 +48,12 @@ func BenchmarkHistoryOfALargeTable(b *testing.B) {
 	history := func(segments int) func() time.Duration {
 		root := keptStore(b, storetest.Synthetic{Compactions: segments / 5})
 		return func() time.Duration {
-			took, used := cost(b, "history", root, storetest.SyntheticTable(0))
-			peak = max(peak, used)
-			return took
+			used := measure(b, 0, "history", root, storetest.SyntheticTable(0))
+			peak = max(peak, used.peak)
+			return used.cpu
 		}
 	}
-	compare("`history` of "+commas(many)+" segments", commas(many/10)+" segments", 12, 3, history(many), history(many/10))
+	compare("CPU of `history` of "+commas(many)+" segments", commas(many/10)+" segments", 12, 3, history(many), history(many/10))
 	printMemory("Its peak memory", peak, 400e6)
 }
 
@@ -137,4 +143,55 @@ func BenchmarkRecordOneCommit(b *testing.B) {
 		written -= before.Size()
 	}
 	printRow("Recording one commit on a table of "+commas(entries)+" entries", "", "< 4 kB written", fmt.Sprint(written, " B"), written < 4000)
+}
+
+// The commits are enough for one merge of the record's tail, which the mean includes.
+func BenchmarkRecordOneCommitOnHDFS(b *testing.B) {
+	const commits = 200
+	entries, table := scaled(10_000), storetest.SyntheticTable(0)
+	// Recording loads needs only their entries.
+	root, _ := scratchStore(b, storetest.Synthetic{Live: 1})
+	loads := make([]*carbon.Entry, entries+commits)
+	for i := range loads {
+		var err error
+		loads[i], err = carbon.ParseEntry(syntheticEntry(i, carbon.Success))
+		rig.Must(b, err)
+	}
+	s := onhdfs.Upload(b, fastCluster(b), root)
+	st, err := store.Open(s.URL, store.Options{})
+	rig.Must(b, err)
+	defer st.Close()
+	counted, dir := &countingStore{Store: st}, path.Join(s.Root, table)
+	r := reaper.New(snapshot.New(counted, store.NewLocks(st, store.Options{}), snapshot.Options{}), reaper.Config{})
+	like, err := st.Stat(dir)
+	rig.Must(b, err)
+	var written []int
+	for count := entries; count <= len(loads); count++ {
+		status := path.Join(dir, carbon.StatusFile)
+		rig.Must(b, errors.Join(st.Create(status+".write", carbon.FormatStatus(loads[:count]), like), st.Replace(status+".write", status)))
+		counted.bytes = 0
+		_, err := r.Reap(b.Context(), reaper.Request{By: "bench"}, dir)
+		rig.Must(b, err)
+		written = append(written, counted.bytes)
+	}
+	total := 0
+	for _, bytes := range written[1:] {
+		total += bytes
+	}
+	rig.Equal(b, "commits that were not recorded", slices.Contains(written, 0), false)
+	printRow(fmt.Sprintf("Recording each of %d commits on HDFS, on a table of %s entries", commits, commas(entries)), "", "< 64 kB written",
+		fmt.Sprintf("%d kB in the mean (median %d kB, most %d kB)", total/commits/1000, median(written[1:])/1000, slices.Max(written[1:])/1000), total/commits < 64_000)
+}
+
+// countingStore counts the bytes that are written to a table's record.
+type countingStore struct {
+	store.Store
+	bytes int
+}
+
+func (s *countingStore) Create(name string, data []byte, like os.FileInfo) error {
+	if strings.Contains(name, snapshot.RecordPath) {
+		s.bytes += len(data)
+	}
+	return s.Store.Create(name, data, like)
 }

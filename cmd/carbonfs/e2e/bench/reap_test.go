@@ -6,7 +6,6 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -120,17 +119,10 @@ func BenchmarkLongHistory(b *testing.B) {
 	compare("Hold of `tablestatus.lock`, reaping 4 segments with "+commas(long)+" entries in the history", "The same with 10", 3, 5, hold(long), hold(10))
 }
 
-// cost runs carbonfs, and returns its time and its peak memory in bytes. GNU time
-// reads the latter, because the figure for a child of ours starts at our own size.
+// cost returns the time and the peak memory of a command.
 func cost(b *testing.B, args ...string) (time.Duration, int) {
-	report := filepath.Join(b.TempDir(), "peak")
-	args = append([]string{"--format=%M", "--output=" + report, storetest.Binary(b)}, args...)
-	took := timed(func() { rig.Output(b, "time", args...) })
-	text, err := os.ReadFile(report)
-	rig.Must(b, err)
-	kibibytes, err := strconv.Atoi(strings.TrimSpace(string(text)))
-	rig.Must(b, err)
-	return took, kibibytes << 10
+	used := measure(b, 0, args...)
+	return used.time, used.peak
 }
 
 // Of each table's entries, 40% are compacted, 30% deleted and 30% live.

@@ -2,12 +2,15 @@ package bench_test
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"carbonfs/cmd/carbonfs/e2e/internal/onhdfs"
 	"carbonfs/cmd/carbonfs/e2e/internal/rig"
+	"carbonfs/snapshot/carbon"
 	"carbonfs/store/storetest"
 )
 
@@ -75,4 +78,16 @@ func BenchmarkQuietTablesOnHDFS(b *testing.B) {
 	}
 	printRow(fmt.Sprintf("%s quiet tables on HDFS, over %d sweeps", commas(tables), sweeps), "", "≤ 1 namenode call a table per sweep",
 		fmt.Sprintf("%.2f (and %.0f per sweep for the store)", float64(calls)/float64(tables*sweeps), float64(all-calls)/sweeps), calls <= tables*sweeps)
+}
+
+func BenchmarkTrashBeyondTheLimit(b *testing.B) {
+	rig.Need(b, "time")
+	root, _ := scratchStore(b, storetest.Synthetic{Live: 1})
+	entries := make([]string, 1_000_000)
+	for i := range entries {
+		entries[i] = syntheticEntry(i, carbon.MarkedForDelete)
+	}
+	rig.Must(b, os.WriteFile(filepath.Join(root, storetest.SyntheticTable(0), carbon.StatusFile), []byte("["+strings.Join(entries, ",")+"]"), 0o644))
+	used := measure(b, 1, "reap", root)
+	printRow("Refusing to reap a trash of "+commas(len(entries))+" segments", "", "< 2,000 MB", fmt.Sprintf("%d MB, in %.0f s", used.peak/1e6, used.time.Seconds()), used.peak < 2000e6)
 }

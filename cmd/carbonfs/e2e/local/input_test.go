@@ -175,6 +175,19 @@ func TestInputOfAMillionEntriesWorks(t *testing.T) {
 	s.equal("live and trashed segments", []int{usages[0].LiveSegments, usages[0].TrashedSegments}, []int{1_000_002, 0})
 }
 
+func TestATrashOfOverAQuarterMillionSegmentsIsLeftToPurge(t *testing.T) {
+	if testing.Short() {
+		t.Skip("SKIPPED: -short leaves out the largest inputs")
+	}
+	s := newSite(t, "01-minor", 2*time.Hour)
+	inputAppend(s, 250_001-4, func(i int) string { return fmt.Sprintf(`{"loadName":"%d","loadStatus":"Failure"}`, i+5) })
+	s.unchangedBy(func() { s.contains(s.run(1, "reap"), inputTable, "250001 segments", "at most 250000", "purge --older-than") })
+	s.run(0, "purge", inputTable, "--older-than", "1h", "--yes")
+	var usages []snapshot.Usage
+	s.decode(&usages, "status")
+	s.equal("live and trashed segments", []int{usages[0].LiveSegments, usages[0].TrashedSegments}, []int{2, 250_001 - 4})
+}
+
 func TestInputOfEndlessLineageIsRefused(t *testing.T) {
 	t.Parallel()
 	deepest := 60_000
