@@ -400,3 +400,20 @@ func TestEngineCanStillWriteATableWhoseDroppedColumnTheMetastoreWouldRefuse(t *t
 	table.keeps(deed{version: table.now().version}, "would take the place of name", "hive.metastore.disallow.incompatible.col.type.changes", "--force")
 	table.sql("INSERT INTO %s VALUES ('n7','US')", table)
 }
+
+// The statement that writes segment 2.1 also merges it into 0.2. Only in a partitioned table does a version have it.
+func TestEngineReadsAnUndoAcrossAStatementThatCompactedTwoLevels(t *testing.T) {
+	eachKind(t, func(t *testing.T, table *model) {
+		table.sql("ALTER TABLE %s SET TBLPROPERTIES ('compaction_level_threshold'='2,2')", table)
+		table.insert(2)
+		table.compact("minor")
+		load := table.do(func() { table.insert(1) })
+		table.insert(1)
+		table.compact("minor")
+		rig.Contains(t, table.carbonfs("history"), " into 0.2")
+		table.undo(unmerging, load)
+		table.insert(1)
+		table.compact("minor")
+		table.goOnAfterUndo("a load")
+	}, plain, partitioned, indexed)
+}

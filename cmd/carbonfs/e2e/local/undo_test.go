@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"carbonfs/reaper"
 	"carbonfs/store/storetest"
@@ -216,5 +217,24 @@ func TestKillDuringUndo(t *testing.T) {
 			}
 			s.equal("the rows", s.rowsInStore(killTable), int64(8+30+1))
 		})
+	}
+}
+
+// One statement compacted 4 to 7 into 4.1, and that with 0.1 into 0.2. A recall of 4.1 takes back only its second half.
+func TestAnUndoGoesThroughALevelThatNoVersionHad(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		recalled, unmerged string
+		version            int
+		rows               int64
+	}{{"", "0.1 0.2", 1, 17}, {"", "0.2", 5, 17}, {"", "0.2", 9, 19}, {"4.1", "4.1", 5, 17}} {
+		s := newSite(t, "02-multilevel", time.Minute)
+		statement := s.history("sales/t")[c.version].Version
+		if c.recalled != "" {
+			s.run(0, "recall", "sales/t", c.recalled)
+		}
+		s.contains(s.run(0, "undo", "sales/t", statement), "by first undoing the compaction into "+c.unmerged+";")
+		s.equal("the rows without "+statement, s.rowsInStore("sales/t"), c.rows)
+		s.contains(s.run(0, "check"), "No damage")
 	}
 }

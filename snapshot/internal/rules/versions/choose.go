@@ -20,7 +20,7 @@ func (u unknown) Is(target error) bool { return target == ErrUnknown }
 
 // Name is that of a version with a time in milliseconds, and an action.
 func Name(at int64, action string) string {
-	return (&Version{Line: record.Line{At: at, Action: action}}).Name()
+	return (&Version{Line: &record.Line{At: at, Action: action}}).Name()
 }
 
 // ParseTime reads a date and a time with its zone: as in a version's name, or as

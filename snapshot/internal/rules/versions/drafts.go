@@ -94,7 +94,7 @@ func (u *undoing) mergedInto(e *carbon.Entry) string {
 		return ""
 	}
 	if stored := u.stored[e.ID]; stored.MergedInto != "" || stored.Status.Live() {
-		return stored.MergedInto
+		return u.lastLevel(stored.MergedInto)
 	}
 	// A restore that brings a merged segment back marks its sources as deleted.
 	for _, s := range slices.Backward(u.steps) {

@@ -102,8 +102,8 @@ func (in *inference) replay() (lines []record.Line) {
 		if line.Gap = doubted > last.At; e.at < longest.to {
 			line.Doubt = longest.why
 		}
-		sameCompaction := e.action == Compact && last.Action == Compact && slices.ContainsFunc(last.Put, func(put *carbon.Entry) bool { return put.Start == e.statement })
-		if last.At != 0 && (sameCompaction || e.continues && len(line.Put)+len(line.Drop) == 0) {
+		continuesCompaction := e.action == Compact && last.Action == Compact && slices.ContainsFunc(last.Put, func(put *carbon.Entry) bool { return put.Start == e.statement })
+		if last.At != 0 && (continuesCompaction || e.continues && len(line.Put)+len(line.Drop) == 0) {
 			line.At, line.Action, line.Restored, line.Undo = last.At, last.Action, last.Restored, last.Undo
 		}
 		lines, last = append(lines, line), line

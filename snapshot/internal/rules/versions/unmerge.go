@@ -40,11 +40,32 @@ func (u *undoing) unmerge(id string) error {
 func (u *undoing) birthOf(e *carbon.Entry) *step {
 	for _, s := range slices.Backward(u.steps) {
 		isBirth := !carbon.IsMergedID(e.ID) || s.merges()
-		if isBirth && s.unknown == nil && !u.isOffLine(s) && slices.ContainsFunc(s.changes, func(c change) bool { return c.begins() && sameSegment(c.after.entry, e) }) {
+		// A recall can make a level live that the compaction only passed through.
+		wrote := func(c change) bool {
+			return c.begins() && (sameSegment(c.after.entry, e) || s.Action == Compact && sameCompaction(c.after.entry, e))
+		}
+		if isBirth && s.unknown == nil && !u.isOffLine(s) && slices.ContainsFunc(s.changes, wrote) {
 			return s
 		}
 	}
 	return nil
+}
+
+// sameCompaction reports whether one statement wrote two merged segments.
+func sameCompaction(a, b *carbon.Entry) bool {
+	return a != nil && b != nil && carbon.IsMergedID(a.ID) && carbon.IsMergedID(b.ID) && a.Start != 0 && a.Start == b.Start
+}
+
+// lastLevel returns the id at which the compaction into an id ended. One statement can merge again what it has just written.
+func (u *undoing) lastLevel(id string) string {
+	for range len(u.stored) { // That bounds a circle of mergedLoadName.
+		e := u.stored[id]
+		if e == nil || !sameCompaction(e, u.stored[e.MergedInto]) {
+			break
+		}
+		id = e.MergedInto
+	}
+	return id
 }
 
 // sourcesOf returns a merged segment's sources as they were when it was written.
@@ -58,7 +79,7 @@ func (u *undoing) sourcesOf(merged *carbon.Entry) (birth *step, sources []shot, 
 		}
 		into := birth.heirOf(c.before.entry).ID
 		if stored := u.stored[c.before.entry.ID]; sameSegment(stored, c.before.entry) {
-			into = cmp.Or(stored.MergedInto, into)
+			into = cmp.Or(u.lastLevel(stored.MergedInto), into)
 		}
 		if into == merged.ID {
 			sources = append(sources, c.before)
