@@ -44,7 +44,7 @@ func (s *Inventory) part(e *carbon.Entry, deletions []carbon.Deletion, dropped m
 	w, err := s.walk(e, deletions, dropped, s.Anywhere)
 	p := &Part{Files: w.files, updatesFrom: w.updatesFrom}
 	p.RowsIn, p.Counted = map[string]int64{}, err == nil && w.doubt == nil && !w.Opaque && !w.NoSegmentFile
-	if stored := s.Meta().Entry(journal.KeyOf(e)); stored != nil && stored.Invisible && !stored.Status.Live() {
+	if stored := s.Meta().Entry(journal.KeyOf(e)); stored != nil && rules.IsPastRecall(stored) {
 		// A mended entry has a .segment file without locations.
 		p.Lack, p.Counted = fmt.Errorf("segment %s has been claimed or reaped", e.ID), p.Counted && len(w.Folders) > 0
 	}

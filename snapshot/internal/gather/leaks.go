@@ -213,7 +213,7 @@ func (sc *scanning) segmentLocks() error {
 		info := file.Info
 		name, isLock := strings.CutSuffix(info.Name(), ".lock")
 		id, isSegment := carbon.SegmentID(name)
-		if e := sc.Meta().ByID(id); !isLock || !isSegment || info.IsDir() || e != nil && (!e.Invisible || e.Status.Live()) {
+		if !isLock || !isSegment || info.IsDir() || !rules.IsPastRecall(sc.Meta().ByID(id)) {
 			continue
 		}
 		// A young one is not garbage yet, and every reaped segment leaves one.

@@ -80,7 +80,7 @@ func (r *restoring) changedSegments() []*carbon.Entry {
 	}
 	var entries []*carbon.Entry
 	for _, e := range r.Status {
-		if r.changed[e.ID] && (!e.Invisible || e.Status.Live()) {
+		if r.changed[e.ID] && !rules.IsPastRecall(e) {
 			entries = append(entries, cmp.Or(inVersion[e.ID], e))
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"carbonfs/snapshot/internal/format"
 	"carbonfs/snapshot/internal/gather"
+	"carbonfs/snapshot/internal/rules"
 	"carbonfs/snapshot/internal/rules/versions"
 )
 
@@ -69,7 +70,7 @@ func Versions(v *gather.Versions) ([]VersionRow, error) {
 			r.Reason = err.Error()
 		}
 		r.Restorable = r.Reason == ""
-		if r.Held = standing.Deadline.After(v.Survey.Now.AddDate(50, 0, 0)); !r.Held && !standing.Deadline.IsZero() && r.Whole {
+		if r.Held = standing.Deadline.After(rules.EndlessAfter(v.Survey.Now)); !r.Held && !standing.Deadline.IsZero() && r.Whole {
 			r.ExpiresAt = new(standing.Deadline.UTC().Truncate(time.Second))
 		}
 		rows[i] = r

@@ -40,7 +40,7 @@ func Segments(v *gather.Versions) []SegmentRow {
 	s := v.Survey
 	entries := s.ParkedEntries()
 	for _, e := range s.Entries {
-		if !e.Invisible || e.Status.Live() {
+		if !rules.IsPastRecall(e) {
 			entries = append(entries, s.Meta().Unmarked(e))
 		}
 	}

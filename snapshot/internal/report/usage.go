@@ -137,7 +137,7 @@ func TableUsage(s *gather.Survey, thorough bool) Usage {
 func isExposed(s *gather.Survey, it *rules.Item) bool {
 	until, stored := rules.MarkUntil(it, s.Settings.Shield, s.Now), s.Meta().Entry(it.Key)
 	if it.Endless() {
-		until = s.Now.AddDate(50, 0, 0) // Its mark is a century from when it was made.
+		until = rules.EndlessAfter(s.Now) // Its mark is a century from when it was made.
 	}
 	return it.Kind.HasEntry() && !s.Meta().IsLost(it.Key) && !until.IsZero() && (stored.Status != carbon.Failure || stored.RetiredAt < until.UnixMilli())
 }

@@ -62,7 +62,7 @@ func (m *Metadata) Mends(partitioned bool, has func(name string) bool) (mends []
 	// Engines before 1.3.1 have partitions and no .segment files.
 	partitioned = partitioned && slices.ContainsFunc(m.Entries, func(e *carbon.Entry) bool { return e.SegmentFile != "" })
 	for _, e := range m.Entries {
-		if !isPastRecall(e) || IsShown(e) || !carbon.IsID(e.ID) {
+		if !IsPastRecall(e) || IsShown(e) || !carbon.IsID(e.ID) {
 			continue
 		}
 		mend := Mend{Stored: e, Mended: e.WithStartTime(), Why: "no loadStartTime, so DELETE … WHERE SEGMENT.STARTTIME fails"}

@@ -179,8 +179,10 @@ func MarkUntil(it *Item, shield bool, now time.Time) time.Time {
 // farFuture stands for the end of a hold that has none.
 func farFuture(now time.Time) time.Time { return now.AddDate(100, 0, 0) }
 
-// isEndless recognises a farFuture that was set at some earlier time.
-func isEndless(at, now time.Time) bool { return at.After(now.AddDate(50, 0, 0)) }
+// EndlessAfter is the time beyond which a date counts as the farFuture of some earlier moment, and so as a hold without end.
+func EndlessAfter(now time.Time) time.Time { return now.AddDate(50, 0, 0) }
+
+func isEndless(at, now time.Time) bool { return at.After(EndlessAfter(now)) }
 
 func later(a, b time.Time) time.Time {
 	if b.After(a) {

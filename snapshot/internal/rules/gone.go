@@ -15,7 +15,7 @@ func (t *Trash) Gone(shield bool) (gone []*Item) {
 	hasHolds := slices.ContainsFunc(notes, func(note journal.Note) bool { return note.Hold.InForce(t.Now) })
 	for _, note := range notes {
 		known := note.Hold != nil || note.Mark != nil || !note.Seen.IsZero() || !note.Gone.IsZero()
-		if note.Kind != journal.Segment || !known || note.Claim != nil || note.Park != nil || !isPastRecall(t.Entry(note.Key)) {
+		if note.Kind != journal.Segment || !known || note.Claim != nil || note.Park != nil || !IsPastRecall(t.Entry(note.Key)) {
 			continue
 		}
 		it := &Item{Kind: Gone, Key: note.Key, Name: carbon.SegmentName(note.ID), Reason: "an engine deleted it", Since: note.Gone}

@@ -83,7 +83,7 @@ func (j *judge) needProof(needs *Needs, id string, seen map[string]bool) {
 		if needs.History = needs.History || err != nil; merged == nil || merged.MergedInto == "" && !j.isOrMayBeLive(merged) {
 			return
 		}
-		if !isPastRecall(j.byID[id]) {
+		if !IsPastRecall(j.byID[id]) {
 			needs.Counted = append(needs.Counted, Segment{Entry: merged})
 			for _, source := range j.sources[id] {
 				needs.Counted = append(needs.Counted, SegmentOf(source))
@@ -215,7 +215,7 @@ func (j *judge) proveLevel(id string, depth int) *proof {
 	case merged.MergedInto == "":
 		p.retired = true
 	default:
-		if *p = *j.prove(merged.MergedInto, depth+1); p.err == nil && !p.retired && !isPastRecall(j.byID[id]) {
+		if *p = *j.prove(merged.MergedInto, depth+1); p.err == nil && !p.retired && !IsPastRecall(j.byID[id]) {
 			p.err = j.compare(merged, p)
 		}
 	}

@@ -144,7 +144,7 @@ func (m *Metadata) LostEntries(r *journal.GuardRecord, history []*carbon.Entry, 
 // admits reports whether a lost entry can be in the trash: it has not come back, no other segment has its id, and it is neither claimed nor parked.
 func (m *Metadata) admits(key journal.Key) bool {
 	note, stored := m.Journal.Note(key), m.byID[key.ID]
-	return note.Claim == nil && note.Park == nil && (stored == nil || stored.Start == key.Start && isPastRecall(stored))
+	return note.Claim == nil && note.Park == nil && (stored == nil || stored.Start == key.Start && IsPastRecall(stored))
 }
 
 func remember(e *carbon.Entry, note journal.Note, missed time.Time) journal.LostEntry {

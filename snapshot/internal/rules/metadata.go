@@ -111,8 +111,8 @@ func (m *Metadata) checkEntry(e *carbon.Entry) error {
 // IsShown reports whether e is live, or has an unfamiliar status that is for the engine to judge.
 func IsShown(e *carbon.Entry) bool { return e != nil && (e.Status.Live() || !e.Status.Known()) }
 
-// isPastRecall reports whether a reaper or an engine has claimed e, or removed it.
-func isPastRecall(e *carbon.Entry) bool { return e == nil || e.Invisible && !e.Status.Live() }
+// IsPastRecall reports whether a reaper or an engine has claimed e, or removed it.
+func IsPastRecall(e *carbon.Entry) bool { return e == nil || e.Invisible && !e.Status.Live() }
 
 // ByID returns the entry with this id, or nil.
 func (m *Metadata) ByID(id string) *carbon.Entry { return m.byID[id] }
@@ -164,7 +164,7 @@ func (m *Metadata) IsCommitted(note journal.Note) bool {
 	case note.Claim == nil:
 		return false
 	case note.Kind == journal.Segment:
-		return isPastRecall(m.Entry(note.Key))
+		return IsPastRecall(m.Entry(note.Key))
 	case note.Kind == journal.Orphan:
 		return m.byID[note.ID] == nil || carbon.IsMergedID(note.ID)
 	}

@@ -62,7 +62,7 @@ func (j *judge) undoLevel(id string, depth int) *undo {
 
 func (j *judge) checkAbove(u *undo, id string, depth int) error {
 	stored := j.byID[id]
-	if isPastRecall(stored) {
+	if IsPastRecall(stored) {
 		return Refuse("%s, which it was merged into, has been reaped", id)
 	}
 	u.Merged = j.Unmarked(stored)
@@ -202,7 +202,7 @@ func (j *judge) checkParkable(merged *carbon.Entry) error {
 	}
 	indexes, err := j.facts.Indexes.Get()
 	for _, index := range indexes {
-		if twin := index.byID[merged.ID]; !isPastRecall(twin) {
+		if twin := index.byID[merged.ID]; !IsPastRecall(twin) {
 			if _, err := index.Parkable(twin, index.Facts); err != nil {
 				return fmt.Errorf("in the secondary index %s, %w", index.Name, err)
 			}

@@ -64,7 +64,7 @@ func (t *Trash) RecallNeeds(items []*Item) (needs Needs) {
 			returning(it)
 			needs.Late, needs.Counted = append(needs.Late, it), append(needs.Counted, t.LiveSources(it)...)
 		case Compacted:
-			for merged := t.byID[it.Entry.MergedInto]; !isPastRecall(merged) && !seen[merged.ID]; merged = t.byID[merged.MergedInto] {
+			for merged := t.byID[it.Entry.MergedInto]; !IsPastRecall(merged) && !seen[merged.ID]; merged = t.byID[merged.MergedInto] {
 				seen[merged.ID] = true
 				needs.Counted, needs.Parked = append(needs.Counted, Segment{Entry: merged}), append(needs.Parked, merged)
 				for _, source := range t.sources[merged.ID] {

@@ -106,11 +106,11 @@ func (d *Draft) Mark(items []*rules.Item, unmark bool) {
 		}
 		until, note := rules.MarkUntil(it, d.t.Shield, d.Now), d.note(it.Key)
 		// A release may have died between a table and its index. No process wants that mark.
-		takeOff := unmark || it.Hold == nil && note.Mark != nil && note.Mark.Until > d.Now.AddDate(50, 0, 0).UnixMilli()
+		takeOff := unmark || it.Hold == nil && note.Mark != nil && note.Mark.Until > rules.EndlessAfter(d.Now).UnixMilli()
 		// A hold without end is marked a century on, and that date need not move.
 		enough := until
 		if it.Endless() {
-			enough = d.Now.AddDate(50, 0, 0)
+			enough = rules.EndlessAfter(d.Now)
 		}
 		marked := stored.Marked
 		if !until.IsZero() && d.t.Facts.WarnsCompaction(stored) {

@@ -19,7 +19,7 @@ func (d *Draft) Project(tr *Transition) error {
 	// After a lost tablestatus, the index may have only the returning one of two segments with an id.
 	twinOf := func(m Move) *carbon.Entry {
 		twin := d.t.ByID(m.Note.ID)
-		if twin == nil || m.Note.Kind != journal.Segment || twin.Invisible && !twin.Status.Live() || d.Edits(twin) || tr.restore != nil && tr.restore.Has(twin) {
+		if rules.IsPastRecall(twin) || m.Note.Kind != journal.Segment || d.Edits(twin) || tr.restore != nil && tr.restore.Has(twin) {
 			return nil
 		}
 		return twin
