@@ -39,7 +39,7 @@ func (e *Entry) WithUpdateFile(name string) *Entry {
 }
 
 // WithPath returns the entry as that of a segment which was added from a folder. Engines delete no file of such a segment.
-func (e *Entry) WithPath(url string) *Entry { return e.with(text("path", url)) }
+func (e *Entry) WithPath(url string) *Entry { return e.with(text(keyPath, url)) }
 
 // ExtraInfo returns a text that engines keep, and read only in a materialized view.
 func (e *Entry) ExtraInfo() string { return gjson.Get(e.text, keyExtraInfo).Str }

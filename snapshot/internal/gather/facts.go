@@ -69,7 +69,7 @@ func (s *Survey) deletable(items []*Item, acceptLoss bool) []rules.Deletion {
 	if facts.Guard = s.KeptErr(); s.parent != nil {
 		facts.Guard = cmp.Or(s.KeptErr(), s.parent.KeptErr())
 	}
-	files := readAll(items, func(it *Item) (*Files, error) { return s.Files(it) })
+	files := readAll(items, s.Files)
 	dirs := map[string]bool{}
 	for i, it := range items {
 		facts.Files[it.Key] = files[i]

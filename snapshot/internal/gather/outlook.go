@@ -70,7 +70,7 @@ func (s *Survey) ReplacementWarnings(change *rules.Change) (warnings []string) {
 		for i, e := range returning {
 			ids[i] = e.ID
 		}
-		warnings = append(warnings, "carbonfs cannot tell that "+rules.ListIDs(ids, len(ids))+" were ever live together: each may have overwritten the one before")
+		warnings = append(warnings, "carbonfs cannot tell that "+rules.ListIDs(ids)+" were ever live together: each may have overwritten the one before")
 	}
 	covered := map[string]bool{}
 	for _, d := range s.Describe(returning) {

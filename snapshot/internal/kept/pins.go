@@ -175,9 +175,5 @@ func (m *measuring) list(dir string) (map[string]fs.FileInfo, error) {
 	if store.IsMissing(err) || errors.Is(err, fs.ErrPermission) {
 		return nil, nil
 	}
-	named := make(map[string]fs.FileInfo, len(infos))
-	for _, info := range infos {
-		named[info.Name()] = info
-	}
-	return named, err
+	return byName(infos), err
 }

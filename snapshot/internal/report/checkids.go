@@ -3,6 +3,7 @@ package report
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"carbonfs/snapshot/carbon"
 	"carbonfs/snapshot/internal/gather"
@@ -46,7 +47,7 @@ func checkIDs(s *gather.Survey) []Finding {
 func checkSources(s *gather.Survey) []Finding {
 	var findings []Finding
 	for _, merged := range s.Entries {
-		if !merged.Status.Live() || len(s.Trash.Sources(merged.ID)) == 0 || s.Meta().ClaimedSource(merged.ID) != "" || s.Schema != nil && s.Schema.IsIndex {
+		if !merged.Status.Live() || len(s.Trash.Sources(merged.ID)) == 0 || s.Meta().ClaimedSource(merged.ID) != "" || s.IsIndex() {
 			continue
 		}
 		missing, err := rowsUnaccounted(s, merged)
@@ -64,7 +65,7 @@ func checkSources(s *gather.Survey) []Finding {
 		if missing == 0 && !historyHasSource(s, merged.ID) {
 			findings = append(findings, Finding{
 				Kind: "counted-twice", Damage: true, Segment: suspects[0],
-				Detail: fmt.Sprintf("the sources of %s lack just as many rows as are in live %s, which may have been set live by hand", merged.ID, rules.ListIDs(suspects, len(suspects))),
+				Detail: fmt.Sprintf("the sources of %s lack just as many rows as are in live %s, which may have been set live by hand", merged.ID, rules.ListIDs(suspects)),
 				Remedy: "compare the rows; set any such source back to Compacted with its mergedLoadName, then use `carbonfs recall`",
 			})
 		}
@@ -94,10 +95,5 @@ func rowsIn(s *gather.Survey, e *carbon.Entry) (int64, error) {
 
 func historyHasSource(s *gather.Survey, id string) bool {
 	history, err := s.Archived()
-	for _, e := range history {
-		if e.MergedInto == id {
-			return true
-		}
-	}
-	return err != nil
+	return err != nil || slices.ContainsFunc(history, func(e *carbon.Entry) bool { return e.MergedInto == id })
 }

@@ -57,10 +57,10 @@ func RemainsInTable(s *gather.Survey, going map[string]bool) (remains []string) 
 		}
 	}
 	if len(held) > 0 {
-		remains = append(remains, "a hold keeps "+rules.ListIDs(held, len(held))+" in the trash; `carbonfs release` that, and purge again")
+		remains = append(remains, "a hold keeps "+rules.ListIDs(held)+" in the trash; `carbonfs release` that, and purge again")
 	}
 	if len(others) > 0 {
-		remains = append(remains, "the trash, or the guard, still has "+rules.ListIDs(others, len(others))+"; purge the whole table, or see `carbonfs trash` for why they stay")
+		remains = append(remains, "the trash, or the guard, still has "+rules.ListIDs(others)+"; purge the whole table, or see `carbonfs trash` for why they stay")
 	}
 	if len(left.Orphans) > 0 && !s.Warehouse().Orphans {
 		remains = append(remains, "it has files that no entry records, which `carbonfs check` lists; purge again with --orphans")
@@ -79,7 +79,7 @@ func segmentsText(ids []string) string {
 	if len(ids) == 1 {
 		return "segment " + ids[0]
 	}
-	return "segments " + rules.ListIDs(ids, len(ids))
+	return "segments " + rules.ListIDs(ids)
 }
 
 // staleSegments returns the live segments whose files have rows that engines no longer read.
@@ -249,7 +249,7 @@ func remainsInSnapshots(w catalog.Catalog, dir string, created int64) (remains [
 		if names = slices.DeleteFunc(names, func(name string) bool {
 			return slices.Contains(ours, name) || slices.Contains(marked, name) || isOlder(name)
 		}); len(names) > 0 {
-			remains = append(remains, fmt.Sprintf("snapshots that are not the guard's may have them: %s; ask their owner to run `hdfs dfs -deleteSnapshot %s NAME`", rules.ListIDs(names, len(names)), store.Quoted(dir)))
+			remains = append(remains, fmt.Sprintf("snapshots that are not the guard's may have them: %s; ask their owner to run `hdfs dfs -deleteSnapshot %s NAME`", rules.ListIDs(names), store.Quoted(dir)))
 		}
 		pins, err := Pins(w, guard)
 		for _, pin := range slices.DeleteFunc(pins, func(pin Pin) bool { return isOlder(pin.Snapshot) }) {

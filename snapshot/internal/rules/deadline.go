@@ -58,7 +58,7 @@ func (t *Timing) start(it *Item) {
 	it.Hold, it.HeldBy, it.Unseen = nil, "", false
 	switch {
 	case !it.origin.retired.IsZero():
-		it.Since = slices.MinFunc([]time.Time{it.origin.retired, farFuture(t.Now)}, time.Time.Compare)
+		it.Since = Earlier(it.origin.retired, farFuture(t.Now))
 	case !it.origin.seen.IsZero():
 		it.Since = it.origin.seen
 	case !t.Written.IsZero() && it.Kind.HasEntry() && it.Kind != DeadLoad:

@@ -151,9 +151,7 @@ func (m *Metadata) InUse(file string, supersedes func(carbon.Name) bool) bool {
 	return name.Stamp == e.Start
 }
 
-func isIn(name, dir string) bool {
-	return len(name) > len(dir) && name[len(dir)] == '/' && name[:len(dir)] == dir
-}
+func isIn(name, dir string) bool { return strings.HasPrefix(name, dir+"/") }
 
 // CheckAlone refuses to move or delete a table whose files, given relative to it, include another table's.
 func CheckAlone(files []string) error {

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"path"
+	"slices"
 	"time"
 
 	"carbonfs/snapshot/carbon"
@@ -143,10 +144,7 @@ func (c *Contents) find(match func(Folder) bool) (Folder, bool) {
 	return Folder{}, false
 }
 
-func (c *Contents) has(match func(Folder) bool) bool {
-	_, found := c.find(match)
-	return found
-}
+func (c *Contents) has(match func(Folder) bool) bool { return slices.ContainsFunc(c.Folders, match) }
 
 func isDropped(f Folder) bool   { return f.Dropped }
 func isKept(f Folder) bool      { return !f.Dropped }

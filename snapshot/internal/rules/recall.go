@@ -65,15 +65,18 @@ func (r *Recall) String() string {
 		for i, e := range r.Merge {
 			ids[i] = e.ID
 		}
-		text += ", retires " + ListIDs(ids, len(ids))
+		text += ", retires " + ListIDs(ids)
 	}
 	return text + r.warning
 }
 
 const listedIDs = 12
 
-// ListIDs shows the first few of count ids.
-func ListIDs(ids []string, count int) string {
+// ListIDs shows the first few ids, which it sorts in place.
+func ListIDs(ids []string) string { return listSome(ids, len(ids)) }
+
+// listSome is ListIDs for count ids, of which only the first need be given.
+func listSome(ids []string, count int) string {
 	ids = ids[:min(len(ids), listedIDs)]
 	slices.SortFunc(ids, carbon.CompareIDs)
 	if count > len(ids) {

@@ -54,7 +54,7 @@ func (j *judge) undoLevel(id string, depth int) *undo {
 				break
 			}
 		}
-		u.summary = "brings back " + ListIDs(ids, u.returning) + ", retires " + u.top
+		u.summary = "brings back " + listSome(ids, u.returning) + ", retires " + u.top
 	}
 	j.undos[id] = u
 	return u

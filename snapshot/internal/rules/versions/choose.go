@@ -6,8 +6,6 @@ import (
 	"sort"
 	"strings"
 	"time"
-
-	"carbonfs/snapshot/internal/record"
 )
 
 // ErrUnknown matches the error for a name or a time that no version has.
@@ -19,9 +17,7 @@ func (u unknown) Error() string        { return string(u) }
 func (u unknown) Is(target error) bool { return target == ErrUnknown }
 
 // Name is that of a version with a time in milliseconds, and an action.
-func Name(at int64, action string) string {
-	return (&Version{Line: &record.Line{At: at, Action: action}}).Name()
-}
+func Name(at int64, action string) string { return timeOf(at) + "@" + action }
 
 // ParseTime reads a date and a time with its zone: as in a version's name, or as
 // people type it. A fraction of a second is optional. It is the only grammar of times.

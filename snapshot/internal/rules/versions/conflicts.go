@@ -2,6 +2,7 @@ package versions
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"carbonfs/snapshot/carbon"
@@ -165,7 +166,7 @@ func (f *following) emptied(later *step, c change, e effect) string {
 	if isHome && c.ends() && later.Action != Overwrite && later.Action != DropPartition {
 		return "segment " + c.before.entry.ID
 	}
-	for _, partition := range sortedKeys(touched) {
+	for _, partition := range slices.Sorted(maps.Keys(touched)) {
 		matches := func(p string) bool { return p == partition }
 		if rows, _ := e.after.rowsIn(matches); !touched[partition] || !f.regaining[partition] || rows > 0 && !c.ends() {
 			continue

@@ -56,7 +56,7 @@ func (v *Version) mayWipe() bool {
 func (v *Version) Time() time.Time { return time.UnixMilli(v.At).UTC() }
 
 // Name is what users and the mount call it.
-func (v *Version) Name() string { return v.Time().Format(timeLayout) + "@" + v.Action }
+func (v *Version) Name() string { return Name(v.At, v.Action) }
 
 // What says what its statement did.
 func (v *Version) What() string {

@@ -3,6 +3,7 @@ package versions
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"carbonfs/snapshot/carbon"
@@ -136,7 +137,7 @@ func (h *History) steps(from int, meter Meter) (steps []*step, was map[string][]
 				}
 			}
 		}
-		for _, id := range sortedIDs(before) {
+		for _, id := range slices.SortedFunc(maps.Keys(before), carbon.CompareIDs) {
 			if c := (change{shot{before[id], was[id]}, shot{live[id], is[id]}}); !sameFiles(c.before.entry, c.after.entry) || !slices.EqualFunc(was[id], is[id], sameDeletion) {
 				s.changes = append(s.changes, c)
 			}

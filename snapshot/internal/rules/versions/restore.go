@@ -71,8 +71,9 @@ func (t *Target) Plan(table Table) (*Plan, error) {
 	for _, e := range slices.Backward(t.Live) {
 		p.lowest[carbon.LoadNumber(e.ID)] = e.ID
 	}
-	if i := slices.IndexFunc(slices.Concat(t.Live, table.Entries), func(e *carbon.Entry) bool { return e.Streamed && e.Status.Live() }); i >= 0 {
-		return nil, fmt.Errorf("segment %s is a streaming segment, whose files change in place; copy the rows out of .history instead", slices.Concat(t.Live, table.Entries)[i].ID)
+	all := slices.Concat(t.Live, table.Entries)
+	if i := slices.IndexFunc(all, func(e *carbon.Entry) bool { return e.Streamed && e.Status.Live() }); i >= 0 {
+		return nil, fmt.Errorf("segment %s is a streaming segment, whose files change in place; copy the rows out of .history instead", all[i].ID)
 	}
 	returning := p.planReturns()
 	placed := map[string]bool{}

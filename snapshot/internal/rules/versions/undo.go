@@ -303,7 +303,3 @@ func (t *Target) AddSegment(e *carbon.Entry, deletions []carbon.Deletion) {
 		t.Undo.Deletions[e.ID], t.Version.Updates = deletions, carbon.UpdateFileName(t.Undo.At)
 	}
 }
-
-func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
-
-func sortedIDs(s state) []string { return sortIDs(slices.Collect(maps.Keys(s))) }
