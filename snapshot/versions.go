@@ -44,7 +44,7 @@ const (
 var (
 	// ErrNoVersion matches the error for a name or a time that no version has.
 	ErrNoVersion = versions.ErrUnknown
-	// ErrStatusChanged is how Table.Unchanged fails if it could read tablestatus.
+	// ErrStatusChanged is what Table.Unchanged returns when tablestatus has other content than was read.
 	ErrStatusChanged = table.ErrStatusChanged
 )
 

@@ -27,7 +27,7 @@ func (w *Warehouse) catalog() catalog.Catalog { return catalog.Of(w.inner()) }
 
 func asTable(t *table.Table, err error) (*Table, error) { return (*Table)(t), err }
 
-// Cached returns the table as it was last read, if it is still in the cache.
+// Cached returns the table as it was last read. If it is not in the cache, Cached reads it.
 func (w *Warehouse) Cached(dir string) (*Table, error) { return asTable(w.inner().Cached(dir)) }
 
 // Fresh returns the table as it is now. It reads only if a file's identity has changed.

@@ -24,7 +24,7 @@ const (
 	MaxPolicyBytes = 1 << 20
 )
 
-// The newest versions of the manifest and the policy, and of the journal.
+// version is that of a manifest, and of a guard's state without loans. journalVersion is the journal's newest.
 const (
 	version        = 1
 	journalVersion = 2

@@ -38,7 +38,7 @@ func (c *Weighed[K, V]) Get(key K) (V, bool) {
 	return w.value, ok
 }
 
-// Contains reports whether there is a value with a key. That is no use of it.
+// Contains reports whether there is a value with a key. That does not count as a use of it.
 func (c *Weighed[K, V]) Contains(key K) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()

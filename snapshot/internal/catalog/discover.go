@@ -137,6 +137,6 @@ func (w Catalog) HoldsTables(dir string, infos []fs.FileInfo) bool {
 }
 
 func (w Catalog) hasVanished(folder string) bool {
-	vanished, _ := w.vanishedIn(folder) // As above.
+	vanished, _ := w.vanishedIn(folder) // What cannot be read is not known to be there.
 	return len(vanished) > 0
 }

@@ -27,7 +27,7 @@ type Part struct {
 	updatesFrom int64
 }
 
-// gone words a flaw as the lack of a version.
+// gone words a missing file as gone and not as damaged, since the files of earlier versions are reaped in time.
 func gone(flaw error) error {
 	if damage, ok := errors.AsType[*rules.Damage](flaw); ok && errors.Is(damage, rules.ErrMissing) {
 		return fmt.Errorf("%s is gone", damage.File)

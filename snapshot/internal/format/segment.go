@@ -45,7 +45,7 @@ func WithPlaces(segmentFile []byte, places map[string]string) ([]byte, error) {
 
 type location map[string]json.RawMessage
 
-// withLocations has edit change some locations. It returns their new keys, or "" to leave one out.
+// withLocations calls edit on the locations with some keys. edit returns the new key, or "" to leave that location out.
 func withLocations(segmentFile []byte, keys iter.Seq[string], edit func(key string, fields location) string) ([]byte, error) {
 	var file map[string]json.RawMessage
 	var locations map[string]location

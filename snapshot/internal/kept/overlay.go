@@ -70,7 +70,7 @@ func (o *Overlay) Keeps(name string) bool { return o.lost[path.Dir(name)][path.B
 // Missed returns when a lost file was found gone, and the zero time for any other.
 func (o *Overlay) Missed(name string) time.Time { return o.missed[name] }
 
-// Rewrites is false of every name: each file has the content that it is stored with.
+// Rewrites is always false, since the overlay changes no file's content. Nothing calls it; it stays because it has been released.
 func (o *Overlay) Rewrites(string) bool { return false }
 
 // Stat implements store.Store.

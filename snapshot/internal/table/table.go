@@ -166,7 +166,7 @@ func (t *Table) Errorf(format string, args ...any) error {
 	return fmt.Errorf("%s: %w", t.Name, fmt.Errorf(format, args...))
 }
 
-// ErrStatusChanged is how Unchanged fails if it could read tablestatus.
+// ErrStatusChanged is what Unchanged returns when tablestatus has other content than was read.
 var ErrStatusChanged = fmt.Errorf("%s changed while we held its lock; check that the engines lock where the table's policy says", carbon.StatusFile)
 
 // Unchanged fails if tablestatus no longer has the content that was read.

@@ -15,7 +15,7 @@ type cached struct {
 	racy  bool
 }
 
-// Cached returns the table as it was last read, if it is still in the cache.
+// Cached returns the table as it was last read. If it is not in the cache, Cached reads it.
 func (w *Warehouse) Cached(dir string) (*Table, error) {
 	if c, ok := w.tables.Get(dir); ok {
 		return c.table, nil

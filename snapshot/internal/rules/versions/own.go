@@ -51,7 +51,7 @@ func lastOwnChange(facts Facts) ownChange {
 
 func (in *inference) ownEvent() *event { return in.eventAt(in.ownKey().action, in.own.at) }
 
-// ownKey has the files of an undo, which look like those of an UPDATE, find its event.
+// ownKey is the key of the event for our own change. The files of an undo look like those of an UPDATE, so it has the same key as one.
 func (in *inference) ownKey() eventKey {
 	if in.own.undo != nil {
 		return eventKey{Delete, in.own.at, ""}

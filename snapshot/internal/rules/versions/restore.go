@@ -284,7 +284,7 @@ func protect(entries []*carbon.Entry, highest int64, isNew bool) []*carbon.Entry
 	return entries
 }
 
-// withPointer has tablestatus name a tableupdatestatus, or none. Readers look at the first entry, and writers at "0".
+// withPointer makes tablestatus name a tableupdatestatus, or none. Readers look at the first entry, and writers at "0".
 func withPointer(entries []*carbon.Entry, updates string) []*carbon.Entry {
 	for i, e := range entries {
 		if i == 0 || e.ID == "0" {

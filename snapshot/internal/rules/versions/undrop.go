@@ -11,7 +11,7 @@ import (
 
 const cloneForColumn = "if `carbonfs history` has a whole version from before the drop, `carbonfs clone` that, and copy the values with SQL"
 
-// undrop has dropped columns show again. A compaction while they were dropped has lost their values, so it is undone too.
+// undrop makes dropped columns show again. A compaction while they were dropped has lost their values, so it is undone too.
 func (u *undoing) undrop(drop format.Alter, columns *format.Columns) error {
 	if len(drop.Added) > 0 {
 		return errors.New("of the changes to a schema, only DROP COLUMN needs carbonfs; take this one back with ALTER TABLE")
