@@ -27,11 +27,7 @@ func (r *Reaper) newGuard() *guard.Guard {
 		WithRoom:   r.eraser.WithRoom,
 		DeleteEach: r.eraser.DeleteEach,
 		Expire:     r.expireClone,
-		Progress: func(planned, done int64) {
-			if r.cfg.Copied != nil {
-				r.cfg.Copied(planned, done)
-			}
-		},
+		Progress:   r.cfg.Copied,
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -106,9 +107,8 @@ func (l *Loop) announce(ctx context.Context) (withdraw func()) {
 	}
 	write()
 	renewing, stop := context.WithCancel(ctx)
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
+	var renewer sync.WaitGroup
+	renewer.Go(func() {
 		for !store.IsLocal(r.st) {
 			select {
 			case <-renewing.Done():
@@ -117,10 +117,10 @@ func (l *Loop) announce(ctx context.Context) (withdraw func()) {
 				write()
 			}
 		}
-	}()
+	})
 	return func() {
 		stop()
-		<-ended
+		renewer.Wait()
 		if ctx.Err() != nil { // Otherwise the lease is lost, and the file may be another's.
 			_ = r.commits.Remove(name) // It means nothing once the lease is free.
 		}

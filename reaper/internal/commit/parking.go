@@ -63,8 +63,8 @@ func (h *Locks) FinishParking(dir string) error {
 // IsRecorded reports whether the file at name, if any, is still the one that was recorded.
 func (c *Committer) IsRecorded(t *snapshot.Table, files journal.Files, name string) (bool, error) {
 	version, reusable := files.Versions[name]
-	if t.Needs(name) || !reusable {
-		return !t.Needs(name), nil
+	if needed := t.Needs(name); needed || !reusable {
+		return !needed, nil
 	}
 	info, err := c.Store.Stat(t.Path(name))
 	if store.IsMissing(err) {

@@ -51,7 +51,7 @@ func (c *Committer) Settle(ctx context.Context, req Request, s *snapshot.Survey)
 			family = append(family, parent)
 		}
 	}
-	plans := emptyPlans(family)
+	plans := EmptyPlans(family)
 	held, err := c.Lock(ctx, req.Wait, RowLocks, plans...)
 	if err != nil {
 		return err
@@ -60,8 +60,8 @@ func (c *Committer) Settle(ctx context.Context, req Request, s *snapshot.Survey)
 	return c.settleLocked(req, held, plans)
 }
 
-// emptyPlans names tables to lock.
-func emptyPlans(tables []*snapshot.Survey) (plans []*Plan) {
+// EmptyPlans returns a plan that changes nothing for each table, so that [Committer.Lock] locks them.
+func EmptyPlans(tables []*snapshot.Survey) (plans []*Plan) {
 	for _, s := range tables {
 		plans = append(plans, NewPlan(s))
 	}

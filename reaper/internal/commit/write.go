@@ -1,6 +1,7 @@
 package commit
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"path"
@@ -25,14 +26,12 @@ type writer struct {
 // open readies a table's journal for appending, and drops what a crash left staged.
 func (h *Locks) open(t *snapshot.Table) (*writer, error) {
 	c := h.c
-	w := &writer{c: c, held: h, t: t, journal: t.Journal, like: t.StatusInfo}
+	w := &writer{c: c, held: h, t: t, journal: t.Journal}
 	var err error
 	if w.likeDir, err = c.Store.Stat(t.Path(carbon.MetadataDir)); err != nil {
 		return nil, err
 	}
-	if w.like == nil {
-		w.like = w.likeDir
-	}
+	w.like = cmp.Or(t.StatusInfo, w.likeDir)
 	if err := h.Check(); err != nil {
 		return nil, err
 	}
@@ -230,11 +229,7 @@ func (w *writer) prepare(p *Plan, staged string) error {
 	if p.early != nil {
 		return w.replace(p.early.name, carbon.HistoryFile)
 	}
-	like := p.historyInfo
-	if like == nil {
-		like = w.like
-	}
-	return w.writeWhole(carbon.HistoryFile, p.history, like)
+	return w.writeWhole(carbon.HistoryFile, p.history, cmp.Or(p.historyInfo, w.like))
 }
 
 // Record adds to the journal of a table that only we can reach, and so need not lock.

@@ -65,7 +65,7 @@ type Config struct {
 	DeleteEach func(ctx context.Context, names []string, remove func(name string) error) error
 	// Expire makes a shallow clone fail from now on. Its error matches snapshot.ErrUnsafe if the clone must not be changed.
 	Expire func(ctx context.Context, dir string, snapshots []string) error
-	// Progress is told of bytes that are about to be copied, and of those that are done.
+	// Progress, if not nil, is told of bytes that are about to be copied, and of those that are done.
 	Progress func(planned, done int64)
 	Log      *slog.Logger
 }

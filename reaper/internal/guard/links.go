@@ -130,7 +130,7 @@ func (l *links) linkAfresh(from, to string) error {
 // link durably gives the copy what only the table has. What leaves the table meanwhile is left out.
 func (l *links) link(t *snapshot.Guarded, u *update, hasNextStatus bool) error {
 	for _, name := range u.Blocked {
-		if err := l.removeAll(path.Join(u.Copy, name)); err != nil {
+		if err := l.removeTree(l.ctx, path.Join(u.Copy, name)); err != nil {
 			return err
 		}
 	}

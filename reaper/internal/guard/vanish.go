@@ -132,7 +132,7 @@ func (s *session) erase(home string) error {
 		err = s.unstage(s.ctx, home, stagingDir, tableStagingDir)
 	}
 	if err == nil {
-		err = s.removeAll(home)
+		err = s.removeTree(s.ctx, home)
 	}
 	if err != nil && !store.IsMissing(err) {
 		return s.failed(s.guard.Folder, fmt.Errorf("%s stays until its files can be deleted: %w", home, err))
@@ -140,9 +140,7 @@ func (s *session) erase(home string) error {
 	return nil
 }
 
-// removeAll deletes a file or a folder of the guard's own.
-func (s *session) removeAll(name string) error { return s.removeTree(s.ctx, name) }
-
+// removeTree deletes a file or a folder of the guard's own.
 func (g *Guard) removeTree(ctx context.Context, name string) error {
 	if info, err := g.st.Stat(name); err != nil || !info.IsDir() {
 		return g.remove(name)

@@ -70,11 +70,7 @@ func renamed(folder, name string) string {
 
 // lockFamily locks a table and its indexes. It surveys them again only if they have changed.
 func (t *Trash) lockFamily(ctx context.Context, req commit.Request, family []*snapshot.Survey) (*commit.Locks, []*snapshot.Survey, error) {
-	var plans []*commit.Plan
-	for _, s := range family {
-		plans = append(plans, commit.NewPlan(s))
-	}
-	held, err := t.commits.Lock(ctx, req.Wait, commit.TableLocks, plans...)
+	held, err := t.commits.Lock(ctx, req.Wait, commit.TableLocks, commit.EmptyPlans(family)...)
 	if err != nil || !held.Waited() && !slices.ContainsFunc(family, func(s *snapshot.Survey) bool { return !s.IsCurrent() }) {
 		return held, family, err
 	}
