@@ -96,7 +96,7 @@ func (o *opened) policyEffect(dir string, settings journal.Policy) ([]reaper.Ste
 		}
 	}
 	found := o.w.Discover(dir, nil)
-	tables, tablesErr := eachOf(o, slices.Compact(slices.Sorted(slices.Values(o.withIndexes(found.Tables)))), compare(tableCountdowns))
+	tables, tablesErr := eachOf(o, distinct(o.withIndexes(found.Tables)), compare(tableCountdowns))
 	deleted, deletedErr := eachOf(o, found.Folders, compare(deletedCountdowns))
 	return append(tables, deleted...), errors.Join(append(found.Errors, tablesErr, deletedErr)...)
 }

@@ -93,10 +93,9 @@ func (o *opened) vanishedBelow(dirs []string) []*snapshot.DeletedTable {
 		}
 		all, _ := o.w.Vanished(guard, snapshot.ForDisplay)
 		for _, d := range all {
-			if d.Flaw != nil || !strings.HasPrefix(d.Origin(), dir+"/") {
-				continue
+			if d.Flaw == nil && strings.HasPrefix(d.Origin(), dir+"/") {
+				homes = append(homes, d.Home)
 			}
-			homes = append(homes, d.Home)
 		}
 	}
 	return slices.DeleteFunc(o.w.DeletedIn(homes, snapshot.ForDisplay), func(d *snapshot.DeletedTable) bool { return d.Dir == "" })

@@ -47,11 +47,7 @@ func (o *opened) resolve(name string) (dir string, isTable bool, err error) {
 }
 
 func (o *opened) ambiguous(name string, dirs []string) error {
-	names := make([]string, len(dirs))
-	for i, dir := range dirs {
-		names[i] = o.w.Name(dir)
-	}
-	return fmt.Errorf("%s is %w, since it could mean the folder %s; give the path of the one that you mean", name, errAmbiguous, strings.Join(names, " or "))
+	return fmt.Errorf("%s is %w, since it could mean the folder %s; give the path of the one that you mean", name, errAmbiguous, strings.Join(column(dirs, o.w.Name), " or "))
 }
 
 // checkRivals refuses db.table if that folder's table has been renamed, and another has taken its name in SQL.
@@ -78,8 +74,7 @@ func (o *opened) lookalikes(name string) (like []string, _ error) {
 		like = append(like, found...)
 		return err
 	})
-	slices.Sort(like)
-	return slices.Compact(like), err
+	return distinct(like), err
 }
 
 // eachPlaceFor calls look with each folder in which a name may lie if case is ignored, and the name's last part.
@@ -143,8 +138,7 @@ func (o *opened) deletedNamed(name string) (named []*snapshot.DeletedTable, err 
 		}
 		return err
 	})
-	slices.Sort(dirs)
-	if dirs = slices.Compact(dirs); err == nil && len(dirs) > 1 {
+	if dirs = distinct(dirs); err == nil && len(dirs) > 1 {
 		err = o.ambiguous(name, dirs)
 	}
 	if err != nil || len(named) == 0 {
@@ -177,7 +171,7 @@ func (o *opened) deletedSpelled(name string) ([]*snapshot.DeletedTable, error) {
 
 // sayRenamed gives the name in SQL of each table in a report whose folder has another.
 func (o *opened) sayRenamed(tables []string) {
-	for _, table := range slices.Compact(slices.Sorted(slices.Values(tables))) {
+	for _, table := range distinct(tables) {
 		dir := path.Join(o.w.Store.Root(), table)
 		if name := o.w.TrueName(dir); name != path.Base(dir) {
 			say(o.App.ErrWriter, "carbonfs: %s has been renamed, and is %s in SQL", table, name)

@@ -198,12 +198,12 @@ func (o *opened) inventory() snapshot.Inventory {
 			all.Errors = append(all.Errors, fmt.Errorf("%s is not a table, and holds none; `carbonfs status` lists the tables", o.w.Name(dir)))
 		}
 	}
-	slices.Sort(all.Tables)
-	slices.Sort(all.Folders)
-	all.Tables, all.Folders = slices.Compact(all.Tables), slices.Compact(all.Folders)
-	all.Guards = slices.Compact(slices.Sorted(slices.Values(all.Guards)))
+	all.Tables, all.Folders, all.Guards = distinct(all.Tables), distinct(all.Folders), distinct(all.Guards)
 	return all
 }
+
+// distinct returns names in order, each once.
+func distinct(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }
 
 // eachOf works on several tables at once, and returns the results in order.
 func eachOf[T any](o *opened, dirs []string, work func(dir string) ([]T, error)) ([]T, error) {

@@ -81,7 +81,7 @@ func showPolicy(o *opened, dir string) error {
 	rows := [][]string{{"KEY", "VALUE", "FROM"}}
 	for _, key := range journal.PolicyKeys() {
 		s := setting{key, settings.Values[key], cmp.Or(settings.From[key], snapshot.FromDefault)}
-		all, rows = append(all, s), append(rows, []string{key, cmp.Or(s.Value, "-"), s.From})
+		all, rows = append(all, s), append(rows, []string{key, s.Value, s.From})
 	}
 	if o.Bool("json") {
 		return errors.Join(err, o.printJSON(all))

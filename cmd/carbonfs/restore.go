@@ -50,8 +50,7 @@ func restoreAll(o *opened, what reaper.Restoring) error {
 	// It comes first, since a run that is killed says nothing more.
 	say(o.App.ErrWriter, "carbonfs: the time is %s; if this run does not finish, run it again with exactly that", journal.FormatTime(what.At))
 	return o.withGuardCurrent(func() error {
-		found := o.inventory()
-		return o.report(o.reaper.RestoreAll(o.Context.Context, o.req, found, what))
+		return o.report(o.reaper.RestoreAll(o.Context.Context, o.req, o.inventory(), what))
 	})
 }
 

@@ -99,14 +99,10 @@ func status(o *opened) error {
 }
 
 func (o *opened) reasonsToPage(t tableStatus) (reasons []error) {
-	if t.Damage != "" {
-		reasons = append(reasons, errors.New(t.Damage))
-	}
-	if t.Alarm != "" {
-		reasons = append(reasons, errors.New(t.Alarm))
-	}
-	if t.Metastore != "" {
-		reasons = append(reasons, errors.New(t.Metastore))
+	for _, text := range []string{t.Damage, t.Alarm, t.Metastore} {
+		if text != "" {
+			reasons = append(reasons, errors.New(text))
+		}
 	}
 	if late := time.Since(t.OverdueSince); !t.OverdueSince.IsZero() && late > durationOf(o.Context, "max-overdue") {
 		reasons = append(reasons, fmt.Errorf("%s: %s has been overdue for %s; check that a reaper runs, and see `carbonfs reap --dry-run`",
@@ -128,11 +124,7 @@ func describeHolder(h reaper.Holder) string {
 
 func (o *opened) sayReapers(holders []reaper.Holder, unknown error, unreaped int) {
 	for _, h := range holders {
-		urls := make([]string, len(h.Dirs))
-		for i, dir := range h.Dirs {
-			urls[i] = o.w.Store.URL(dir)
-		}
-		say(o.App.Writer, "A reaper is running on %s: %s.", strings.Join(urls, " "), describeHolder(h))
+		say(o.App.Writer, "A reaper is running on %s: %s.", strings.Join(column(h.Dirs, o.w.Store.URL), " "), describeHolder(h))
 	}
 	switch {
 	case unknown != nil && unreaped > 0:

@@ -20,10 +20,7 @@ An undo that could give wrong rows is refused, and changes nothing. A restore ta
 			if err != nil {
 				return err
 			}
-			var names []string
-			for _, arg := range o.Args().Slice()[2:] {
-				names = append(names, versionName(arg))
-			}
+			names := column(o.Args().Slice()[2:], versionName)
 			return o.withGuardCurrent(func() error { return o.report(o.reaper.Undo(o.Context.Context, o.req, dir, names, o.Bool("force"))) })
 		}),
 	}
