@@ -39,7 +39,7 @@ type Config struct {
 	Progress func(planned, done int)
 	// LockHeld is told for how long tablestatus.lock was held.
 	LockHeld func(time.Duration)
-	// Copied is told of bytes that are about to be copied back from the guard, and of those that are done.
+	// Copied is told of bytes that the guard, a clone or an undo is about to copy, and of those that are done.
 	Copied func(planned, done int64)
 }
 

@@ -13,7 +13,7 @@ import (
 	"carbonfs/store"
 )
 
-// actionLeave is the step for a table that a restore of many cannot put back.
+// actionLeave is the step for a table that a restore leaves as it is. Its detail says what the user must do.
 const actionLeave = "leave"
 
 // RestoreAll makes each table that was found what it was at one time. It plans them all first, and changes none if one

@@ -19,7 +19,7 @@ import (
 // A sweep looks into one in this many known tables, for another table inside it.
 const lookInsideEvery = 10
 
-// Sweep costs a quiet table one call.
+// Sweep finds the tables, folders and guards to make passes over. A quiet table costs it one call to the store.
 func (w work) Sweep(known map[loop.Target]bool) (map[loop.Target]loop.Version, map[string]error) {
 	w.sweeps++
 	looked := w.lookInside(known)

@@ -119,7 +119,7 @@ func (l *Locks) Held(site LockSite, name string) (bool, error) {
 	return l.home.Locked(oldPlace(site, name))
 }
 
-// Engines fold carbon.lock.path to lower case.
+// url names a table's locks in ZooKeeper. Engines fold carbon.lock.path to lower case.
 func (l *Locks) url(site LockSite) string {
 	if site.Path != "" {
 		return strings.ToLower(site.Path) + "/" + site.TableID

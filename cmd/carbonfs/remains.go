@@ -10,7 +10,7 @@ import (
 // actionRemains is a step of a purge that changes nothing. It says what still has deleted rows of the table.
 const actionRemains = "remains"
 
-// remains adds those steps to others.
+// remains adds the steps with actionRemains to those of a purge.
 type remains func(steps []reaper.Step, isPlan bool) []reaper.Step
 
 // findRemains takes a live table or a deleted one, before it is purged. With neither, it finds nothing.

@@ -49,7 +49,7 @@ func (c *Committer) Survey(dir string) (*snapshot.Survey, error) {
 	return c.SurveyFor(dir, snapshot.ForChange)
 }
 
-// SurveyFor is Survey with a purpose of the caller's.
+// SurveyFor is Survey with a purpose of the caller's. If it refuses a table, it still returns the survey.
 func (c *Committer) SurveyFor(dir string, purpose snapshot.Purpose) (*snapshot.Survey, error) {
 	t, err := c.Warehouse.Reread(dir)
 	if err != nil {

@@ -29,7 +29,7 @@ type Locks struct {
 	c *Committer
 	// waited is how long it took to find them all free.
 	waited time.Duration
-	// status are the tablestatus locks, held since then.
+	// status has each tablestatus.lock, and others has the rest. since is when the first of status was taken.
 	others, status []store.Lock
 	since          time.Time
 	// statusless are the tables that were known to have no tablestatus, as in a restore.
@@ -162,7 +162,7 @@ func (c *Committer) Unlock(locks ...store.Lock) {
 	}
 }
 
-// LockFolder keeps other carbonfs processes from a folder's policy and deleted tables.
+// LockFolder keeps other carbonfs processes from a folder's policy and deleted tables, and from a table's record of versions.
 func (c *Committer) LockFolder(ctx context.Context, wait time.Duration, folder string) (lock store.Lock, like fs.FileInfo, err error) {
 	if like, err = c.OwnDir(folder); err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", c.Warehouse.Name(folder), err)

@@ -60,7 +60,7 @@ func (h *Locks) FinishParking(dir string) error {
 	return nil
 }
 
-// IsRecorded reports whether the file at name, if any, is still the one that was recorded.
+// IsRecorded reports whether the file at name, if any, is still the one that was recorded. It is false of a file that the table needs.
 func (c *Committer) IsRecorded(t *snapshot.Table, files journal.Files, name string) (bool, error) {
 	version, reusable := files.Versions[name]
 	if needed := t.Needs(name); needed || !reusable {

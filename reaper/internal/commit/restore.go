@@ -13,8 +13,6 @@ import (
 	"carbonfs/store"
 )
 
-// What only a restore asks of a commit: copies of .segment files.
-
 // copiesMark precedes, in the name of a staged tablestatus, the time of the copies and new files that only it names.
 const copiesMark = "+"
 
@@ -28,7 +26,8 @@ func (p *Plan) stagedSuffix() string {
 	return ""
 }
 
-// copySegmentFiles runs once the staged tablestatus is durable, since that is how a crash's copies are found.
+// copySegmentFiles writes the copies of .segment files that a restore needs. It runs once
+// the staged tablestatus is durable, since that is how a crash's copies are found.
 func (w *writer) copySegmentFiles(p *Plan) error {
 	if len(p.Copies) == 0 {
 		return nil

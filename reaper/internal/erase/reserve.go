@@ -47,7 +47,7 @@ func (r *Eraser) WithRoom(write func() error) error {
 	return write()
 }
 
-// keepSpareFiles makes the last one last, so that it stands for all.
+// keepSpareFiles makes the spare files in order, so if the last one exists, they all do.
 func (r *Eraser) keepSpareFiles() error {
 	if _, err := r.st.Stat(r.sparePath(spareFiles)); !store.IsMissing(err) {
 		return err

@@ -56,7 +56,7 @@ func (g *Guard) Unpin(ctx context.Context, req Request, guard *snapshot.Guard) (
 	return events, err
 }
 
-// unlessBusy leaves the work to whoever has the lock, or to a later pass.
+// unlessBusy returns err, or nil if a lock was busy: whoever has it, or a later pass, does the work.
 func unlessBusy(err error) error {
 	if errors.Is(err, snapshot.ErrBusy) {
 		return nil

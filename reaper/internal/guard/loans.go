@@ -56,7 +56,7 @@ func (k *snapshots) endLoans() (failed error) {
 
 // endLoan follows a clone that has moved, and makes it fail before its snapshots can go.
 func (k *snapshots) endLoan(loan *journal.Loan) (ended bool, _ error) {
-	// It moves from the first to the second.
+	// A clone moves from Staged to Clone, so looking in that order cannot miss it.
 	staged, stagedErr := k.w.TableID(loan.Staged)
 	placed, err := k.w.TableID(loan.Clone)
 	if err = cmp.Or(stagedErr, err); err != nil {

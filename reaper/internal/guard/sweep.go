@@ -54,7 +54,8 @@ func (s *session) sweep(gap time.Duration, table string) (err error) {
 	return errors.Join(append(errs, s.failed(s.guard.Folder, err), s.followPolicies(vanished), s.failed(s.guard.Folder, s.keeper.end(s.behind)))...)
 }
 
-// homes lists homes, and sees to those that a crash has left half made or half erased.
+// homes lists the homes in a folder. It leaves out those that a crash has left half made or
+// half erased, and has them erased when the session ends.
 func (s *session) homes(dir string) ([]*snapshot.Guarded, error) {
 	all, err := s.guard.List(dir)
 	all = slices.DeleteFunc(all, func(t *snapshot.Guarded) bool {
