@@ -122,11 +122,7 @@ func TestABusyLockEndsABacklogThatHasClaimsLeftOver(t *testing.T) {
 
 func TestABacklogIsFinishedAfterACrashAtAnyWrite(t *testing.T) {
 	t.Parallel()
-	stride := 1
-	if testing.Short() {
-		stride = 17
-	}
-	for n := 1; ; n += stride {
+	for n := 1; ; n += crashStride() {
 		s := withBacklog(t)
 		before := s.files()
 		s.st.FailNth(n, storetest.Call.Mutates, storetest.Fault{Crash: true})

@@ -326,3 +326,11 @@ func (s *faultsSite) fileOf(id string) string {
 	s.Fatalf("segment %s has no data file", id)
 	return ""
 }
+
+// crashStride is the step from one write at which a test crashes to the next.
+func crashStride() int {
+	if testing.Short() {
+		return 7
+	}
+	return 1
+}

@@ -91,7 +91,7 @@ func TestALongRecordGrowsInItsTailUntilThatIsMerged(t *testing.T) {
 func TestACrashLosesNoVersionOfATail(t *testing.T) {
 	t.Parallel()
 	for _, loads := range []int{203, 400} {
-		for n, crashed := 1, true; crashed; n++ {
+		for n, crashed := 1, true; crashed; n += crashStride() {
 			g := newGrowing(t)
 			g.recordLoads(202)
 			g.crashAt = n

@@ -62,7 +62,7 @@ func cleanedByEngine(t *testing.T) *faultsSite {
 
 func TestEveryEntryOfAPartitionedTableKeepsItsSegmentFileWhereverAPassDies(t *testing.T) {
 	t.Parallel()
-	for n, died := 1, true; died; n++ {
+	for n, died := 1, true; died; n += crashStride() {
 		s := faultsOpen(t, "09-partitioned")
 		// Deleting data is all one step, as far as these files go.
 		s.st.FailNth(n, func(c storetest.Call) bool { return c.Mutates() && !strings.Contains(c.Name, "=") }, storetest.Fault{Crash: true})
@@ -158,7 +158,7 @@ func TestAClaimWhoseSegmentFilesAnEarlierReleaseDeletedIsFinished(t *testing.T) 
 
 func TestWhatCleanFilesLeftIsReportedAndMendedWhereverThePassDies(t *testing.T) {
 	t.Parallel()
-	for n, died := 1, true; died; n++ {
+	for n, died := 1, true; died; n += crashStride() {
 		s := cleanedByEngine(t)
 		s.want("findings", s.findingKinds(), "blocks-engine 0!")
 		status := s.read(s.path(carbon.StatusFile))

@@ -125,6 +125,9 @@ func Unpack(t testing.TB, name string) string {
 	must(t, err)
 	dir, err := filepath.EvalSymlinks(t.TempDir())
 	must(t, err)
+	if testing.Short() { // Most of a test's time on disk is spent in syncs.
+		dir = MemoryDir(t)
+	}
 	times := map[string]time.Time{}
 	for _, m := range slices.Concat(members, more, withSteps, maintained) {
 		rest, ok := strings.CutPrefix(m.Name, name+"/")

@@ -14,7 +14,7 @@ import (
 // Each clone is judged by the counts of history, which the engine's count(*) has confirmed.
 func TestEachVersionOfEachStoryIsClonedOrRefused(t *testing.T) {
 	t.Parallel()
-	for _, name := range storetest.HistoryCases(t) {
+	for _, name := range sampled(storetest.HistoryCases(t)) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := newPast(t, name)

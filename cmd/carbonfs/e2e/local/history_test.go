@@ -92,7 +92,7 @@ func (s *site) onlyTable() string {
 
 func TestEveryVersionHasTheEnginesCountAndIsReadAndRestoredWithIt(t *testing.T) {
 	t.Parallel()
-	for _, name := range storetest.HistoryCases(t) {
+	for _, name := range sampled(storetest.HistoryCases(t)) {
 		if testing.Short() && !strings.HasPrefix(name, "history-partition-") {
 			continue
 		}

@@ -195,7 +195,7 @@ func TestNoFalseAlarmOnceSomeSourcesAreGone(t *testing.T) {
 var damagedCases = []string{"10x-engine-data-loss", "olk-13-delete-retires-live-rows", "olk-14-killed-update-wipes-segment-files", "olk-16-vacuum-loses-rows"}
 
 func TestNoFalseAlarmOnASoundStore(t *testing.T) {
-	for _, name := range slices.Concat(storetest.Cases(t), storetest.MoreCases(t)) {
+	for _, name := range sampled(slices.Concat(storetest.Cases(t), storetest.MoreCases(t))) {
 		if slices.Contains(damagedCases, name) {
 			continue
 		}

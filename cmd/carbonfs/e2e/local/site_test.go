@@ -378,3 +378,13 @@ func (s *site) holdLock(table, name string) (release func()) {
 	s.Cleanup(func() { _ = file.Close() })
 	return func() { s.check(file.Close()) }
 }
+
+// sampled returns all the cases, or with -short every fourth.
+func sampled(cases []string) (some []string) {
+	for i, name := range cases {
+		if i%4 == 0 || !testing.Short() {
+			some = append(some, name)
+		}
+	}
+	return some
+}

@@ -26,7 +26,7 @@ func TestDeletingASegmentDoesWhatTheEngineDoes(t *testing.T) {
 func TestSegmentsThatTheEngineWouldNotDelete(t *testing.T) {
 	for name, c := range map[string][2]string{
 		"09-partitioned": {"0", "Compacted"}, "12-materialized-view": {"4", "materialized view"},
-		"16-crashed-load": {"3", "being loaded"}, "18-streaming": {"4", "FINISH STREAMING"},
+		"16-crashed-load": {"3", "has died"}, "18-streaming": {"4", "FINISH STREAMING"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -42,7 +42,7 @@ func TestHistoryCountsTheRowsOfEachStatement(t *testing.T) {
 // Each undo is judged by the statement's own counts, which the engine's count(*) has confirmed.
 func TestEachStatementOfEachStoryIsUndoneOrRefused(t *testing.T) {
 	t.Parallel()
-	for _, name := range storetest.HistoryCases(t) {
+	for _, name := range sampled(storetest.HistoryCases(t)) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := newPast(t, name)
