@@ -34,11 +34,11 @@ func (h *History) Heavies(after int64, percent float64, events []journal.Event, 
 			certain = i - 1
 		}
 		if upTo = max(upTo, v.At); i == 0 || v.At <= after || !v.mayTakeRows(events) || takenBack[v] != nil || versions[i-1].Until != 0 {
-			live.apply(v.Line)
+			live.apply(&v.Line)
 			continue
 		}
 		base, before := i-1, maps.Clone(live)
-		live.apply(v.Line)
+		live.apply(&v.Line)
 		is, isUncertain := live, v.Doubt != "" || certain != base
 		// What openLooKeng's overwrite retires, its second commit replaces.
 		if i+1 < len(h.Versions) && h.Versions[i+1].overwrites {

@@ -35,16 +35,9 @@ const (
 
 // Version is one version of a table.
 type Version struct {
-	// Line may be shared with the record's lines.
-	*record.Line
+	record.Line
 	// overwrites is set on a load that may be the second commit of an INSERT OVERWRITE.
 	overwrites bool
-}
-
-// doubt makes the version uncertain, but not its line in the record.
-func (v *Version) doubt(why string) {
-	v.Line = new(*v.Line)
-	v.Doubt = why
 }
 
 // mayWipe reports whether it can be a statement that retired every segment and left no time.
@@ -149,15 +142,15 @@ func doubtSplitOverwrites(versions []Version) {
 			wipe = -1
 			continue
 		}
-		versions[wipe].doubt(cmp.Or(versions[wipe].Doubt, "the table may have been in the middle of the INSERT OVERWRITE that wrote segment "+v.Added[0]))
+		versions[wipe].Doubt = cmp.Or(versions[wipe].Doubt, "the table may have been in the middle of the INSERT OVERWRITE that wrote segment "+v.Added[0])
 	}
 }
 
 func joinOne(lines []record.Line) Version {
+	v, last := Version{Line: lines[0]}, lines[len(lines)-1]
 	if len(lines) == 1 {
-		return Version{Line: &lines[0]}
+		return v
 	}
-	v, last := Version{Line: new(lines[0])}, lines[len(lines)-1]
 	put, added := state{}, map[string]bool{}
 	v.Drop, v.Retired = nil, nil
 	for i := range lines {
@@ -216,7 +209,7 @@ type state map[string]*carbon.Entry
 func stateAfter(versions []Version) state {
 	s := state{}
 	for i := range versions {
-		s.apply(versions[i].Line)
+		s.apply(&versions[i].Line)
 	}
 	return s
 }
@@ -276,7 +269,7 @@ func (h *History) Without(gone func(index int) bool) []record.Line {
 	live, before := state{}, state{}
 	dropping := false
 	for i := range h.Versions {
-		line := *h.Versions[i].Line
+		line := h.Versions[i].Line
 		drop := i < len(h.Versions)-1 && gone(i)
 		if drop && !dropping && len(lines) > 0 {
 			lines[len(lines)-1].Until = cmp.Or(lines[len(lines)-1].Until, line.At)

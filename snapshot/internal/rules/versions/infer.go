@@ -65,8 +65,7 @@ func Infer(facts Facts, recorded []record.Line) (*History, error) {
 	}
 	h := &History{Versions: join(all), Unrecorded: lines}
 	if last := &h.Versions[len(h.Versions)-1]; in.isRunning(last) {
-		h.Running = true
-		last.doubt("its statement has not finished")
+		h.Running, last.Doubt = true, "its statement has not finished"
 	}
 	return h, nil
 }
@@ -120,7 +119,7 @@ func newInference(facts Facts, known []Version) *inference {
 		updateStamps: slices.Sorted(slices.Values(facts.UpdateFiles)), own: lastOwnChange(facts),
 	}
 	if in.hasBase {
-		in.base = *known[len(known)-1].Line
+		in.base = known[len(known)-1].Line
 	}
 	in.next, in.baseEnd = in.base.Next, in.base.At
 	for _, e := range in.base.Put {

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"carbonfs/snapshot/carbon"
-	"carbonfs/snapshot/internal/record"
 	"carbonfs/snapshot/journal"
 )
 
@@ -109,7 +108,7 @@ func (h *History) steps(from int, meter Meter) (steps []*step, was map[string][]
 		}
 		return fmt.Errorf("the versions after %s have been reaped", v.Name())
 	}
-	live, before, base := stateAfter(h.Versions[:from]), state{}, &Version{Line: &record.Line{}}
+	live, before, base := stateAfter(h.Versions[:from]), state{}, &Version{}
 	if unknown = fmt.Errorf("no version before %s is left", h.Versions[0].Name()); from > 0 {
 		base = &h.Versions[from-1]
 		was, unknown = deletionsOf(base)
@@ -117,8 +116,8 @@ func (h *History) steps(from int, meter Meter) (steps []*step, was map[string][]
 	}
 	for i := from; i < len(h.Versions); i++ {
 		v := &h.Versions[i]
-		before.remember(live, v.Line)
-		live.apply(v.Line)
+		before.remember(live, &v.Line)
+		live.apply(&v.Line)
 		is, err := deletionsOf(v)
 		if v.Gap && unknown == nil {
 			unknown = fmt.Errorf("other statements may lie between %s and %s", base.Name(), v.Name())

@@ -65,7 +65,7 @@ func (h *History) Measure(meter Meter) []Standing {
 	var deletions map[string][]carbon.Deletion
 	for i := range h.Versions {
 		v := &h.Versions[i]
-		live.apply(v.Line)
+		live.apply(&v.Line)
 		t := tally{counted: now(updatesPart).Counted}
 		for _, id := range v.Drop {
 			t.add(now(id), Standing{Counted: true})

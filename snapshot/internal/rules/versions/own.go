@@ -116,7 +116,7 @@ func (in *inference) acrossOwnChange() ([]record.Line, error) {
 			v.Put, v.Drop, v.Added, v.Retired = d.Put, d.Drop, d.Added, d.Retired
 		}
 		v.Next = max(v.Next, in.base.Next)
-		lines = append(lines, *v.Line)
+		lines = append(lines, v.Line)
 	}
 	return lines, nil
 }

@@ -42,7 +42,7 @@ func (t *Target) CheckReloads(meter Meter) error {
 			}
 			left -= len(v.Put)
 		}
-		live.apply(v.Line)
+		live.apply(&v.Line)
 	}
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"carbonfs/snapshot/carbon"
-	"carbonfs/snapshot/internal/record"
 	"carbonfs/snapshot/journal"
 )
 
@@ -27,7 +26,7 @@ func (h *History) Removed(index int, at int64, reader Reader) (*Target, error) {
 	}
 	u.At, u.Deletions = at, map[string][]carbon.Deletion{}
 	u.Copies = slices.SortedFunc(maps.Values(u.copies), func(a, b Delta) int { return byPlace(a.Piece, b.Piece) })
-	return &Target{Version: &Version{Line: &record.Line{}}, Undo: &u.Undoing, live: state{}}, nil
+	return &Target{Version: &Version{}, Undo: &u.Undoing, live: state{}}, nil
 }
 
 // noHomes lets no row return to its own segment.

@@ -105,7 +105,7 @@ func (h *History) undo(names []string, force bool, table Table, columns *format.
 		return nil, fmt.Errorf("the table as it is now cannot be worked out: %w; `carbonfs check` says more, and `carbonfs history` which versions can be restored", err)
 	}
 	// A statement that is being undone no longer stands in the way of an earlier one.
-	now := &Version{Line: &record.Line{Action: Undo}}
+	now := &Version{Line: record.Line{Action: Undo}}
 	for _, v := range chosen {
 		u.takenBack[v] = now
 	}
@@ -247,7 +247,7 @@ func (u *undoing) readStatement(s *step) (*statement, error) {
 // target puts the drafts together.
 func (u *undoing) target(table Table) (*Target, error) {
 	h, last := u.history, u.history.Versions[len(u.history.Versions)-1]
-	t := &Target{Version: &Version{Line: &record.Line{At: last.At, Updates: last.Updates}}, Undo: &u.Undoing, history: h, live: maps.Clone(u.live), later: map[journal.Key]bool{}}
+	t := &Target{Version: &Version{Line: record.Line{At: last.At, Updates: last.Updates}}, Undo: &u.Undoing, history: h, live: maps.Clone(u.live), later: map[journal.Key]bool{}}
 	u.NextID, u.At = last.Next, max(h.nextTime(table), carbon.UpdateFileStamp(last.Updates)+1)
 	for _, e := range table.Entries {
 		u.NextID = max(u.NextID, carbon.LoadNumber(e.ID)+1)

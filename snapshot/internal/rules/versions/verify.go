@@ -30,11 +30,11 @@ func Verify(facts Facts, recorded []record.Line) ([]record.Line, error) {
 	for i := range known {
 		v := &known[i]
 		contradicted := !follows(known, i, live)
-		live.apply(v.Line)
+		live.apply(&v.Line)
 		for ; len(inferred) > 0 && inferred[0].At <= v.At; inferred = inferred[1:] {
 			twin := &inferred[0]
 			gaps[twin.At] = twin.Gap
-			switch proven.apply(twin.Line); {
+			switch proven.apply(&twin.Line); {
 			case twin.At < v.At:
 			case isClockDoubt(twin.Doubt) && i < len(known)-1:
 				doubts[v.At] = twin.Doubt
