@@ -4,9 +4,11 @@ import (
 	"path"
 	"time"
 
+	"carbonfs/snapshot/carbon"
 	"carbonfs/snapshot/internal/catalog"
 	"carbonfs/snapshot/internal/kept"
 	"carbonfs/snapshot/internal/report"
+	"carbonfs/snapshot/internal/rules"
 	"carbonfs/snapshot/journal"
 	"carbonfs/store"
 )
@@ -135,3 +137,6 @@ func (w *Warehouse) SnapshotsOf(dir string) *Guard {
 
 // Pins measures what a guard's older snapshots hold on to.
 func (w *Warehouse) Pins(guard *Guard) ([]report.Pin, error) { return report.Pins(w.catalog(), guard) }
+
+// DatedHold returns the hold that an entry's deletion time stands for, or nil if that is not in the future.
+func DatedHold(e *carbon.Entry, now time.Time) *journal.Hold { return rules.DatedHold(e, now) }

@@ -221,19 +221,6 @@ func readJournal(st store.Store, dir string) (*journal.Journal, error) {
 	})
 }
 
-// datedHold returns the hold that an entry's deletion time stands for, or nil if that is not in the future.
-func datedHold(e *carbon.Entry, now time.Time) *journal.Hold {
-	until := time.UnixMilli(e.RetiredAt).UTC()
-	if !until.After(now.Add(time.Minute)) {
-		return nil
-	}
-	dated := &journal.Hold{Reason: "its deletion time was in the future"}
-	if until.Before(now.AddDate(50, 0, 0)) {
-		dated.Until = until
-	}
-	return dated
-}
-
 // datedHolds returns the holds that only the dates of entries still show, since no note explains their marks.
 func datedHolds(entries []*carbon.Entry, notes []journal.Note, now time.Time) (holds []journal.Note) {
 	marked := map[journal.Key]bool{}
@@ -241,7 +228,7 @@ func datedHolds(entries []*carbon.Entry, notes []journal.Note, now time.Time) (h
 		marked[note.Key] = marked[note.Key] || note.Mark != nil
 	}
 	for _, e := range entries {
-		if dated := datedHold(e, now); dated != nil && !e.Invisible && !e.Status.Live() && !marked[journal.KeyOf(e)] {
+		if dated := snapshot.DatedHold(e, now); dated != nil && !e.Invisible && !e.Status.Live() && !marked[journal.KeyOf(e)] {
 			holds = append(holds, journal.Note{Key: journal.KeyOf(e), Hold: dated})
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"carbonfs/snapshot/carbon"
 	"carbonfs/snapshot/internal/kept"
 	"carbonfs/snapshot/journal"
+	"carbonfs/store"
 )
 
 // WithKept returns the table with all that the guard keeps of it. If that is nothing, it is t.
@@ -16,8 +17,9 @@ func (t *Table) WithKept(purpose Purpose) *Table {
 	}
 	k, err := t.w.Guarded(t.Dir)
 	switch {
-	case k == nil: // If the policy cannot be read, the survey says so.
+	case k == nil && (err == nil || store.IsMissing(err)):
 		return t
+	case k == nil:
 	case k.GuardRecord == nil:
 		err = k.Flaw
 	case purpose != ForPass || t.meta.HasCleaned(k.Entries):
@@ -33,7 +35,7 @@ func (t *Table) WithKept(purpose Purpose) *Table {
 
 // with lays the losses of a record over the table.
 func (t *Table) with(k *kept.Table) *Table {
-	if !k.HasLosses() {
+	if k == nil || !k.HasLosses() {
 		return t
 	}
 	overlay := kept.NewOverlay(t.w.Store, map[string]*kept.Table{t.Dir: k})
