@@ -170,17 +170,12 @@ func (c *client) holds(name string, id uint64, holder string) (bool, error) {
 
 func isNotHeld(err error) bool { return isMissing(err) || errors.Is(err, syscall.ENOLCK) }
 
-func (c *client) isClosed(name string) (bool, error) {
-	reply, err := c.call("isFileClosed", args{"src": name})
-	return reply.get("result").Bool(), err
-}
-
 // Locked implements store.Store. A dead holder's file counts as locked until
 // someone tries for it, or the namenode's hard limit on leases passes.
 func (s *Store) Locked(name string) (locked bool, err error) {
 	err = s.do("test the lock", name, func(c *client) error {
-		closed, err := c.isClosed(name)
-		if locked = err == nil && !closed; isMissing(err) {
+		reply, err := c.call("isFileClosed", args{"src": name})
+		if locked = err == nil && !reply.get("result").Bool(); isMissing(err) {
 			return nil
 		}
 		return err

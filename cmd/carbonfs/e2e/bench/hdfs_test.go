@@ -170,16 +170,21 @@ func BenchmarkHDFSReap(b *testing.B) {
 	printFloor("the deleting alone", java, median(deleting), took[1])
 }
 
-// bareReap makes only the calls that each segment needs, with no lock, journal or check.
-// A segment is its files, of which the last is the .segment file, and then its folder.
-func bareReap(b *testing.B, s *onhdfs.Store, segments [][]string) (reading, deleting time.Duration) {
+func openInProcess(b *testing.B, s *onhdfs.Store) *hdfs.Store {
 	for _, setting := range s.Cluster.Env() {
 		key, value, _ := strings.Cut(setting, "=")
 		b.Setenv(key, value)
 	}
 	st, err := hdfs.Open(s.URL, hdfs.Options{})
 	rig.Must(b, err)
-	defer st.Close() //nolint:errcheck // It holds no lock.
+	b.Cleanup(func() { rig.Must(b, st.Close()) })
+	return st
+}
+
+// bareReap makes only the calls that each segment needs, with no lock, journal or check.
+// A segment is its files, of which the last is the .segment file, and then its folder.
+func bareReap(b *testing.B, s *onhdfs.Store, segments [][]string) (reading, deleting time.Duration) {
+	st := openInProcess(b, s)
 	each := func(work func(segment []string) error) time.Duration {
 		errs := make([]error, len(segments))
 		defer func() { rig.Must(b, errors.Join(errs...)) }()

@@ -158,11 +158,9 @@ func BenchmarkRecordOneCommitOnHDFS(b *testing.B) {
 		rig.Must(b, err)
 	}
 	s := onhdfs.Upload(b, fastCluster(b), root)
-	st, err := store.Open(s.URL, store.Options{})
-	rig.Must(b, err)
-	defer st.Close()
+	st := openInProcess(b, s)
 	counted, dir := &countingStore{Store: st}, path.Join(s.Root, table)
-	r := reaper.New(snapshot.New(counted, store.NewLocks(st, store.Options{}), snapshot.Options{}), reaper.Config{})
+	r := reaper.New(snapshot.New(counted, store.NewLocks(st, store.Options{}), snapshot.Options{Now: time.Now}), reaper.Config{})
 	like, err := st.Stat(dir)
 	rig.Must(b, err)
 	var written []int
