@@ -1,6 +1,8 @@
 package carbon
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -24,15 +26,16 @@ type Location struct {
 
 // ParseSegmentFile reads a .segment file. Locations come sorted.
 func ParseSegmentFile(data []byte) ([]Location, error) {
-	var file struct {
-		Locations map[string]struct {
-			Files    []string `json:"files"`
-			Status   Status   `json:"status"`
-			Merged   string   `json:"mergeFileName"`
-			Relative bool     `json:"isRelative"`
-		} `json:"locationMap"`
+	type location struct {
+		Files    []string `json:"files"`
+		Status   Status   `json:"status"`
+		Merged   string   `json:"mergeFileName"`
+		Relative bool     `json:"isRelative"`
 	}
-	if err := json.Unmarshal([]byte(strings.TrimPrefix(string(data), byteOrderMark)), &file); err != nil {
+	var file struct {
+		Locations map[string]*location `json:"locationMap"`
+	}
+	if err := json.Unmarshal(bytes.TrimPrefix(data, []byte(byteOrderMark)), &file); err != nil {
 		return nil, fmt.Errorf("it is not a segment file: %w", err)
 	}
 	if file.Locations == nil {
@@ -40,7 +43,7 @@ func ParseSegmentFile(data []byte) ([]Location, error) {
 	}
 	locations := make([]Location, 0, len(file.Locations))
 	for _, dir := range slices.Sorted(maps.Keys(file.Locations)) {
-		l := file.Locations[dir]
+		l := cmp.Or(file.Locations[dir], &location{})
 		if !l.Status.Known() {
 			return nil, fmt.Errorf("location %q has the unfamiliar status %q", dir, l.Status)
 		}

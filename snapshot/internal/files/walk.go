@@ -37,7 +37,7 @@ type walk struct {
 // walk follows an entry to its files. dropped overrides, by folder, whether the .segment file has a partition as dropped.
 func (s *Inventory) walk(e *carbon.Entry, deletions []carbon.Deletion, dropped map[string]bool, list func(dir string) (*Listing, error)) (*walk, error) {
 	w := &walk{Inventory: s, entry: e, list: list, deletions: make(map[string]carbon.Deletion, len(deletions)), unread: map[string]bool{}}
-	w.Opaque = e.Streamed || e.Foreign
+	w.Opaque, w.files = e.Streamed || e.Foreign, make([]rules.Needed, 0, 4)
 	for _, row := range deletions {
 		w.deletions[row.Block] = row
 	}

@@ -14,7 +14,7 @@ import (
 // What the caches may hold, in bytes.
 const (
 	tableBytes  = 96 << 20
-	parsedBytes = 32 << 20
+	parsedBytes = 20 << 20
 )
 
 // Roughly what things take in memory, besides their text. The exported ones are for [Table.Grew]:
