@@ -181,7 +181,9 @@ func TestATrashOfOverAQuarterMillionSegmentsIsLeftToPurge(t *testing.T) {
 	}
 	s := newSite(t, "01-minor", 2*time.Hour)
 	inputAppend(s, 250_001-4, func(i int) string { return fmt.Sprintf(`{"loadName":"%d","loadStatus":"Failure"}`, i+5) })
-	s.unchangedBy(func() { s.contains(s.run(1, "reap"), inputTable, "250001 segments", "at most 250000", "purge --older-than") })
+	s.unchangedBy(func() {
+		s.contains(s.run(1, "reap"), inputTable, "250001 segments", "at most 250000", "purge --older-than")
+	})
 	s.run(0, "purge", inputTable, "--older-than", "1h", "--yes")
 	var usages []snapshot.Usage
 	s.decode(&usages, "status")
