@@ -118,7 +118,7 @@ func (o *opened) unnoticed(found snapshot.Inventory) map[string]time.Time {
 			for dir := t.Dir(); dir != "/"; dir = path.Dir(dir) {
 				info, err := o.w.Store.Stat(dir)
 				if err == nil && dir != t.Dir() {
-					gone[o.w.Name(t.Origin())+" has left its place since the guard's last pass; if it was dropped, `carbonfs reap` puts it in the trash, and `carbonfs recall` brings it back"] = info.ModTime()
+					gone[o.w.Name(t.Origin())+" has left its place since the guard's last pass; if it was dropped, `carbonfs recall` brings it back, and the next pass lists it in the trash"] = info.ModTime()
 				}
 				if !store.IsMissing(err) {
 					break

@@ -103,7 +103,7 @@ func (t recalling) copyOut(ctx context.Context, req commit.Request, old *snapsho
 			return nil, err
 		}
 	}
-	steps[0].Detail = fmt.Sprintf("the vanished table %s, covered up to %s", d.Name, d.Vanished.Tables[0].Covered.UTC().Format(time.RFC3339)) + advice(target)
+	steps[0].Detail = fmt.Sprintf("the vanished table %s, covered up to %s; any later statement is lost", d.Name, d.Vanished.Tables[0].Covered.UTC().Format(time.RFC3339)) + advice(target)
 	steps[0].Bytes, steps[0].SQL = d.Vanished.Bytes(), append(createDatabase, steps[0].SQL...)
 	return steps, err
 }

@@ -78,7 +78,8 @@ func (w Catalog) HasDeletions(d *DeletedTable, index int) bool {
 		dir = d.Vanished.Tables[index+1].Holding(carbon.StatusFile)
 	}
 	t, err := w.Fresh(dir)
-	return err == nil && t.Meta().UpdateFile() != ""
+	// The engine writes an index's entries in any order, and looks at them all.
+	return err == nil && slices.ContainsFunc(t.Entries, func(e *carbon.Entry) bool { return e.UpdateFile != "" })
 }
 
 // database is what a folder says about the names of its tables.

@@ -73,7 +73,7 @@ func CheckCommitted(w Write, now time.Time) error {
 	if w.Name == "" || now.Sub(w.At) >= commitWindow {
 		return nil
 	}
-	return Busy("a MERGE, UPDATE or DELETE has written %s and not committed it; try again when that has finished, or after %s if it has failed",
+	return Busy("a MERGE, UPDATE or DELETE has written %s and not committed it; try again when that has finished; if it has failed or was lost, run it again, or wait until %s",
 		w.Name, w.At.Add(commitWindow).UTC().Format(time.RFC3339))
 }
 

@@ -406,14 +406,16 @@ func TestEngineReadsAnUndoAcrossAStatementThatCompactedTwoLevels(t *testing.T) {
 	eachKind(t, func(t *testing.T, table *model) {
 		table.sql("ALTER TABLE %s SET TBLPROPERTIES ('compaction_level_threshold'='2,2')", table)
 		table.insert(2)
-		table.compact("minor")
 		load := table.do(func() { table.insert(1) })
 		table.insert(1)
-		table.compact("minor")
-		rig.Contains(t, table.carbonfs("history"), " into 0.2")
-		table.undo(unmerging, load)
-		table.insert(1)
-		table.compact("minor")
+		deletion := table.do(func() { table.deleteRows(101, 101) })
+		for _, bad := range []deed{deletion, load} {
+			table.compact("minor")
+			rig.Contains(t, table.carbonfs("history"), " into 0.2")
+			table.carbonfs("reap") // The record ends with the compaction.
+			table.insert(1)
+			table.undo(unmerging, bad)
+		}
 		table.goOnAfterUndo("a load")
 	}, plain, partitioned, indexed)
 }

@@ -190,7 +190,8 @@ func TestAnIndexThatHasHadADeleteIsNotRegistered(t *testing.T) {
 			s := guardedSite(t, "11-secondary-index")
 			const updates = "tableupdatestatus-1798171846897"
 			s.write("sales/t_si/Metadata/"+updates, "[]")
-			s.set("sales/t_si", "0", "updateStatusFileName", updates)
+			// The engine writes an index's entries in any order, so it need not be the first that names the file.
+			s.set("sales/t_si", map[string]string{"deleted": "0", "dropped": "4"}[name], "updateStatusFileName", updates)
 			s.run(0, "reap")
 			lose(s)
 			recalled := s.run(0, "recall", "sales/t")

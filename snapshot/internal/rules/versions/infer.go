@@ -202,7 +202,7 @@ func (in *inference) wasLive(e *carbon.Entry) bool {
 // isNew reports whether a segment has been live since the base version, and was not in it.
 func (in *inference) isNew(e *carbon.Entry) bool {
 	return !sameSegment(e, in.baseState[e.ID]) && in.wasLive(e) &&
-		(!in.hasBase || e.Status.Live() || e.End > in.base.At || !carbon.IsMergedID(e.ID) && carbon.LoadNumber(e.ID) >= in.base.Next)
+		(!in.hasBase || e.Status.Live() || e.End > in.baseEnd || !carbon.IsMergedID(e.ID) && carbon.LoadNumber(e.ID) >= in.base.Next)
 }
 
 func (in *inference) findLives() error {

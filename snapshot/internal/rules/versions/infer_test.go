@@ -285,3 +285,33 @@ func TestTheWorkAndTheRecordFollowTheChangesAndNotTheSizeOfTheTable(t *testing.T
 		t.Errorf("one load adds %d bytes to the record", size)
 	}
 }
+
+// One statement commits 0.1, then 2.1, and then merges both into 0.2. Its version has the time of the first commit.
+func TestNoLevelOfARecordedCompactionIsTakenForANewSegment(t *testing.T) {
+	const at = 1_700_000_000_000
+	entry := func(id string, start, end int64) *carbon.Entry {
+		e, err := carbon.ParseEntry(fmt.Sprintf(`{"loadName":%q,"loadStatus":"Success","dataSize":"9","loadStartTime":"%d","timestamp":"%d"}`, id, at+start, at+end))
+		must(t, err)
+		return e
+	}
+	entries := []*carbon.Entry{entry("0", 0, 10), entry("1", 20, 30), entry("2", 40, 50), entry("3", 60, 70)}
+	states := [][]*carbon.Entry{slices.Clone(entries)}
+	for i, id := range []string{"0.1", "2.1", "0.2"} {
+		merged := entry(id, 100, int64(110+10*i))
+		entries[2*i], entries[2*i+1] = entries[2*i].Merged(id, merged.End), entries[2*i+1].Merged(id, merged.End)
+		entries = append(entries, merged)
+		states = append(states, slices.Clone(entries))
+	}
+	states = append(states, append(entries, entry("4", 200, 210)))
+	// Each bit says whether a reaper saw one of the states. It sees each twice.
+	for seen := range 1 << len(states) {
+		var lines []record.Line
+		for i, state := range states {
+			for range 2 * (seen >> i & 1) {
+				lines = append(lines, infer(t, metadata{}.facts(state, at+300), lines...).Unrecorded...)
+			}
+		}
+		h := infer(t, metadata{}.facts(states[len(states)-1], at+300), lines...)
+		same(t, fmt.Sprintf("the actions, if %05b were seen", seen), actions(h), "load load load load compact load")
+	}
+}
