@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"carbonfs/reaper"
 	"carbonfs/snapshot"
@@ -137,4 +138,49 @@ func TestABacklogIsFinishedAfterACrashAtAnyWrite(t *testing.T) {
 			return
 		}
 	}
+}
+
+// reapTooLarge makes a pass for which even one segment in the trash is too many.
+func (s *faultsSite) reapTooLarge() {
+	s.Helper()
+	s.fails(faultsErr(s.process().TakingOnAtMost(0).Reap(s.Context(), faultsRequest, s.dir)), "the reaper takes on at most 0")
+}
+
+func TestATrashThatIsTooLargeStillHasItsHoldsMarked(t *testing.T) {
+	t.Parallel()
+	s := withBacklog(t)
+	s.must(faultsErr(s.process().Hold(s.Context(), faultsRequest, s.dir, nil, time.Time{}, "audit")))
+	s.retire("11")
+	before := s.files()
+	s.reapTooLarge()
+	entries := s.entries()
+	s.want("the status of segment 11", string(entries[len(entries)-2].Status), string(carbon.Failure))
+	s.want("deleted", s.touchedSince(before), "")
+	s.fails(os.Remove(s.path(snapshot.RecordPath)), "no such file")
+}
+
+func TestATrashThatIsTooLargeHasItsClaimsFinishedAndGetsNoMore(t *testing.T) {
+	t.Parallel()
+	s := withBacklog(t)
+	before := s.files()
+	s.st.FailNth(1, func(c storetest.Call) bool { return c.Op == "RemoveDir" }, storetest.Fault{Crash: true})
+	s.fails(faultsErr(s.reapInParts(faultsRequest)), "crashed")
+	s.st.Restart()
+	s.reapTooLarge()
+	s.want("tablestatus", s.status(), "(0) [3] 0.1 [4] [5] [6] [7] 4.1 [8] [9] [10] 11 12")
+	s.want("deleted", s.touchedSince(before), "0 1 2")
+	s.sound("0", "1", "2")
+}
+
+func TestATrashThatIsTooLargeHasItsRecallFinished(t *testing.T) {
+	t.Parallel()
+	s := withBacklog(t)
+	s.st.FailNth(1, func(c storetest.Call) bool { return c.Op == "Move" }, storetest.Fault{Crash: true})
+	s.must(s.recall("0")) // It is committed, though the merged segment's files have not moved.
+	s.st.Restart()
+	merged := s.glob("Fact/Part0/Segment_0.1/*")
+	s.reapTooLarge()
+	s.want("tablestatus", s.status(), "0 1 2 3 [4] [5] [6] [7] 4.1 [8] [9] [10] 11 12")
+	s.fails(os.Remove(merged), "no such file")
+	s.sound()
 }

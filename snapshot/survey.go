@@ -83,9 +83,6 @@ func (s *Survey) Deletions(items []*Item, acceptLoss bool) []rules.Deletion {
 // Parkable returns the files to move when a segment is parked.
 func (s *Survey) Parkable(e *carbon.Entry) (journal.Files, error) { return s.facts.Parkable(e) }
 
-// CheckSize refuses a pass over a trash that is too large.
-func (s *Survey) CheckSize() error { return s.facts.Trash.CheckSize() }
-
 // CheckIndependent refuses changes to the rows of a table that is frozen, is an index, or has or is a materialized view.
 func (s *Survey) CheckIndependent() error { return s.facts.CheckIndependent() }
 

@@ -30,7 +30,8 @@ type Claiming struct {
 	limit    int
 	diskFull bool
 	// barred, if not nil, says why this round may claim nothing. It does the rest of its work.
-	barred error
+	// tooLarge is one such reason, which also stops the recording of versions.
+	barred, tooLarge error
 	// keepGuard does the guard's part. Its failure stops nothing else.
 	keepGuard func(snapshot.Settings) error
 }

@@ -45,6 +45,8 @@ type Config struct {
 type Eraser struct {
 	// LargeBacklog is the number of due segments above which a table is reaped in parts.
 	LargeBacklog int
+	// LargestTrash is the number of segments in a trash above which only a purge deletes any.
+	LargestTrash int
 
 	w       *snapshot.Warehouse
 	st      store.Store
@@ -58,7 +60,7 @@ type Eraser struct {
 
 // New returns an Eraser that does nothing until asked.
 func New(commits *commit.Committer, cfg Config) *Eraser {
-	r := &Eraser{LargeBacklog: largeBacklog, w: commits.Warehouse, st: commits.Store, commits: commits, cfg: cfg, slots: make(chan struct{}, commits.Parallel)}
+	r := &Eraser{LargeBacklog: largeBacklog, LargestTrash: largestTrash, w: commits.Warehouse, st: commits.Store, commits: commits, cfg: cfg, slots: make(chan struct{}, commits.Parallel)}
 	if cfg.DeleteRate > 0 {
 		r.pace = rate.NewLimiter(rate.Limit(cfg.DeleteRate), 1)
 	}

@@ -23,6 +23,18 @@ const (
 	backlogParts = 4
 )
 
+// Recording and reaping take about 4 kB of memory for each item of a trash, in a process that serves all other tables too.
+const largestTrash = 250_000
+
+// checkSize refuses to record and to reap a table whose trash is too large. Its holds and its unfinished changes are still seen to.
+func (r *Eraser) checkSize(s *snapshot.Survey, action string) error {
+	if action != actionReap || len(s.Items) <= r.LargestTrash {
+		return nil
+	}
+	return commit.Refuse(snapshot.ErrUnsafe, "its trash has %d segments, and the reaper takes on at most %d, so it deletes none and records no versions; "+
+		"run `carbonfs purge --older-than` once, on a host that has several GB of memory to spare", len(s.Items), r.LargestTrash)
+}
+
 // backlogLimit returns how many claims one commit may have, or 0 for all.
 func (r *Eraser) backlogLimit(s *snapshot.Survey) int {
 	due := 0
@@ -67,7 +79,7 @@ func (r *Eraser) Pass(ctx context.Context, req commit.Request, dir string, c Cla
 		if len(steps) > 0 && !req.DryRun {
 			r.KeepReserve(dir)
 		}
-		if !req.DryRun && slices.ContainsFunc(steps, func(step commit.Step) bool { return step.Action == c.action }) {
+		if !req.DryRun && c.tooLarge == nil && slices.ContainsFunc(steps, func(step commit.Step) bool { return step.Action == c.action }) {
 			r.commits.RecordReaped(ctx, req, dir)
 		}
 		return steps, errors.Join(err, guardErr)
@@ -83,11 +95,14 @@ func (r *Eraser) round(ctx context.Context, req commit.Request, dir string, c *C
 		return nil, false, settleErr
 	}
 
-	r.commits.RecordSeen(ctx, req, s)
+	if c.tooLarge = r.checkSize(s, c.action); c.tooLarge == nil {
+		r.commits.RecordSeen(ctx, req, s)
+	}
+	c.barred = c.tooLarge
 	if r.cfg.KeepAlarm != nil {
 		alarm, err := r.cfg.KeepAlarm(ctx, req, s)
 		defer func() { steps = append(alarm, steps...) }()
-		if c.barred = err; len(alarm) > 0 {
+		if c.barred = errors.Join(c.tooLarge, err); len(alarm) > 0 {
 			// A dry run has made no hold, and so would show deletions that a real one spares.
 			if s, err = r.commits.Survey(dir); err != nil || req.DryRun {
 				return nil, false, errors.Join(settleErr, c.barred, err)
@@ -144,8 +159,6 @@ func (r *Eraser) prepare(ctx context.Context, req commit.Request, dir string, c 
 		return nil, nil // It is read-only, and there is nothing that we would do.
 	case err != nil:
 		return nil, err
-	case c.action == actionReap && s.CheckSize() != nil:
-		return nil, commit.Within(s.Name, s.CheckSize())
 	case req.DryRun || !commit.IsHalfDone(s) && !s.IsWriting():
 		return s, nil
 	}

@@ -12,9 +12,6 @@ import (
 // A deletion time further ahead than this is a hold, not another host's clock.
 const clockTolerance = time.Minute
 
-// A pass takes about 4 kB of memory for each item of a trash, and shares its process with all other tables.
-const maxReaped = 250_000
-
 // Trash is what a table has in its trash at one moment.
 type Trash struct {
 	*Metadata
@@ -93,15 +90,6 @@ func (t *Trash) neverFinished(e *carbon.Entry) bool {
 
 func isDatedAhead(e *carbon.Entry, now time.Time) bool {
 	return time.UnixMilli(e.RetiredAt).After(now.Add(clockTolerance))
-}
-
-// CheckSize refuses a pass over a trash that is too large.
-func (t *Trash) CheckSize() error {
-	if len(t.Items) > maxReaped {
-		return Doubt("its trash has %d segments, and the reaper takes on at most %d; "+
-			"clean it once with the engine's CLEAN FILES, or with `carbonfs purge --older-than` on a host that has several GB of memory to spare", len(t.Items), maxReaped)
-	}
-	return nil
 }
 
 // Item returns the item with this key, or nil.
