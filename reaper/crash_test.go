@@ -428,7 +428,7 @@ func (s *crashScene) try(t crashFailer, p crashPoint, random *rand.Rand) bool {
 // crashReport names the failure point in each message.
 type crashReport struct {
 	*testing.T
-	point crashPoint
+	point string
 }
 
 type crashStop struct{}
@@ -439,14 +439,22 @@ func (r crashReport) Fatalf(format string, args ...any) {
 	panic(crashStop{})
 }
 
-// survives goes on to the next failure point even if this one goes wrong.
-func (s *crashScene) survives(t *testing.T, p crashPoint, random *rand.Rand) (reached, ok bool) {
+// crashSurvives tries one failure point, and lets the test go on to the next even if this one goes wrong.
+func crashSurvives(t *testing.T, point string, try func(crashFailer)) bool {
 	defer func() {
 		if cause := recover(); cause != nil && cause != (crashStop{}) {
-			panic(fmt.Sprintf("%v: %v", p, cause))
+			panic(fmt.Sprintf("%v: %v", point, cause))
 		}
 	}()
-	return s.try(crashReport{t, p}, p, random), true
+	try(crashReport{t, point})
+	return true
+}
+
+// crashLot returns random numbers that depend only on the seed, the test and a failure point.
+func crashLot(t *testing.T, point ...any) *rand.Rand {
+	hash := fnv.New64a()
+	_, _ = fmt.Fprint(hash, append([]any{t.Name()}, point...)...) // A hash takes all that is written.
+	return rand.New(rand.NewPCG(*crashSeed, hash.Sum64()))
 }
 
 func TestCrashAtEveryPoint(t *testing.T) {
@@ -468,14 +476,12 @@ func TestCrashAtEveryPoint(t *testing.T) {
 				writes.Add(int64(len(s.writes())))
 				possible.Add(int64(len(points)))
 				for _, p := range points {
-					hash := fnv.New64a()
-					_, _ = fmt.Fprint(hash, t.Name(), p) // A hash takes all that is written.
-					random := rand.New(rand.NewPCG(*crashSeed, hash.Sum64()))
+					random, reached := crashLot(t, p), false
 					always := p.fault.Crash && p.after.name == crashPowerLoss.name || p.fault.ForGood && p.call.Mutates() && layout.name == "plain"
 					if random.IntN(crashSampled) != 0 && !always && !crashSoak || testing.Short() && random.IntN(crashShortened) != 0 {
 						continue
 					}
-					switch reached, ok := s.survives(t, p, random); {
+					switch ok := crashSurvives(t, p.String(), func(t crashFailer) { reached = s.try(t, p, random) }); {
 					case !ok:
 						if wrong++; wrong == 3 {
 							t.FailNow()

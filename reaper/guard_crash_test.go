@@ -1,15 +1,20 @@
 package reaper_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -152,11 +157,13 @@ func guardCorpusRows(count *int64) []string {
 	return slices.Repeat([]string{".carbondata#"}, int(*count))
 }
 
-var guardFaults = []struct {
+type guardFault struct {
 	name      string
 	fault     storetest.Fault
 	powerLoss bool
-}{
+}
+
+var guardWriteFaults = []guardFault{
 	{"power loss", storetest.Fault{Crash: true}, true},
 	{"power loss after", storetest.Fault{Crash: true, Effect: storetest.Whole}, true},
 	{"kill halfway", storetest.Fault{Crash: true, Effect: storetest.Half}, false},
@@ -164,67 +171,112 @@ var guardFaults = []struct {
 	{"lost reply", storetest.Fault{Effect: storetest.Whole}, false},
 }
 
-// A quick run tries about this many failures of each change. A soak run tries each of guardFaults at every write, and fails every read.
-const guardSampled = 16
+var guardReadFaults = []guardFault{{name: "one error"}, {name: "lasting errors", fault: storetest.Fault{ForGood: true}}}
+
+// guardPoint is one way for one call to fail. Names in the guard are random, and reads run in
+// parallel, so a call is known by the lines of code that led to it, and by how often they have.
+type guardPoint struct {
+	guardFault
+	route string
+	nth   int
+}
+
+// guardRoute returns the lines of carbonfs that are making a call.
+func guardRoute(c storetest.Call) string {
+	callers := make([]uintptr, 64)
+	frames, route := runtime.CallersFrames(callers[:runtime.Callers(0, callers)]), c.Op
+	for frame, more := frames.Next(); more; frame, more = frames.Next() {
+		if strings.HasPrefix(frame.Function, "carbonfs/") && !strings.HasSuffix(frame.File, "_test.go") && !strings.Contains(frame.Function, "storetest.") {
+			route += fmt.Sprintf(" %s:%d", path.Base(frame.File), frame.Line)
+		}
+	}
+	return route
+}
+
+// points makes the change once, and returns the failures of the first and the last call by each route.
+func (c guardChange) points(t *testing.T, root string, image crashImage, keeper string) (points []guardPoint) {
+	var mu sync.Mutex
+	counts, faults, writes := map[string]int{}, map[string][]guardFault{}, false
+	c.try(t, root, image, keeper, func(w *guardWorld) {
+		w.st.Inject(func(call storetest.Call) *storetest.Fault {
+			mu.Lock()
+			defer mu.Unlock()
+			route := guardRoute(call)
+			counts[route]++
+			if faults[route] = guardReadFaults; call.Mutates() {
+				faults[route], writes = guardWriteFaults, true
+			}
+			return nil
+		})
+	}, func(*guardWorld) {})
+	if !writes {
+		t.Fatal("the change writes nothing")
+	}
+	for _, route := range slices.Sorted(maps.Keys(counts)) {
+		for _, f := range faults[route] {
+			if points = append(points, guardPoint{f, route, 1}); counts[route] > 1 && !f.fault.ForGood {
+				points = append(points, guardPoint{f, route, counts[route]})
+			}
+		}
+	}
+	return points
+}
+
+func (p guardPoint) arm(w *guardWorld) {
+	var seen atomic.Int64
+	w.st.Inject(func(call storetest.Call) *storetest.Fault {
+		if seen.Load() < int64(p.nth) && strings.HasPrefix(p.route, call.Op+" ") && guardRoute(call) == p.route && seen.Add(1) == int64(p.nth) {
+			return &p.fault
+		}
+		return nil
+	})
+}
+
+// A quick run tries this many failures of each change, half of them at writes. A soak run tries all.
+const guardSampled = 20
 
 func TestGuardCrashAtEveryPoint(t *testing.T) {
 	if testing.Short() {
 		t.Skip("SKIPPED: -short leaves out the guard's failure points")
 	}
 	t.Parallel()
+	var possible, survived atomic.Int64
+	t.Cleanup(func() {
+		t.Logf("count: %d of %d failures with the guard tried and survived", survived.Load(), possible.Load())
+	})
 	for _, change := range guardChanges {
 		for _, keeper := range guardKeepers {
 			t.Run(change.name+"/"+keeper, func(t *testing.T) {
 				t.Parallel()
 				image, root := guardImage(t, guardLayout(change.layout)), storetest.MemoryDir(t)
-				calls := change.try(t, root, image, keeper, func(*guardWorld) {}, func(*guardWorld) {})
-				writes := len(slices.DeleteFunc(slices.Clone(calls), func(c storetest.Call) bool { return !c.Mutates() }))
-				possible, tried := writes*len(guardFaults)+len(calls)-writes, 0
-				if writes == 0 {
-					t.Fatal("the change writes nothing")
-				}
-				random := rand.New(rand.NewPCG(*crashSeed, uint64(len(change.name))))
-				attempt := func(name string, among int, arm, after func(*guardWorld)) {
-					if crashSoak || random.IntN(2*among) < guardSampled {
-						tried++
-						change.try(guardReport{t, name}, root, image, keeper, arm, after)
+				points, tried := change.points(t, root, image, keeper), map[bool]int{}
+				possible.Add(int64(len(points)))
+				// Each point draws its own lot, so the sample does not depend on the order of the calls.
+				lot := func(p guardPoint) *rand.Rand { return crashLot(t, p.name, p.route, p.nth > 1) }
+				slices.SortFunc(points, func(a, b guardPoint) int { return cmp.Compare(lot(a).Uint64(), lot(b).Uint64()) })
+				for _, p := range points {
+					atWrite := slices.Contains(guardWriteFaults, p.guardFault)
+					if tried[atWrite]++; tried[atWrite] > guardSampled/2 && !crashSoak {
+						continue
+					}
+					random := lot(p)
+					if crashSurvives(t, fmt.Sprintf("%s at call %d of %s", p.name, p.nth, p.route), func(t crashFailer) {
+						change.try(t, root, image, keeper, p.arm, func(w *guardWorld) {
+							if p.powerLoss {
+								crashMust(t, w.st.PowerLoss(func(int) bool { return random.IntN(3) == 0 }))
+							}
+						})
+					}) {
+						survived.Add(1)
 					}
 				}
-				for n := 1; n <= writes; n++ {
-					for _, f := range guardFaults {
-						attempt(fmt.Sprintf("%s at write %d", f.name, n), writes*len(guardFaults)/2+1,
-							func(w *guardWorld) { w.st.FailNth(n, storetest.Call.Mutates, f.fault) },
-							func(w *guardWorld) {
-								if f.powerLoss {
-									crashMust(w.t, w.st.PowerLoss(func(int) bool { return random.IntN(3) == 0 }))
-								}
-							})
-					}
-				}
-				for n := 1; n <= len(calls)-writes; n++ {
-					attempt(fmt.Sprintf("error at read %d", n), 2*(len(calls)-writes), func(w *guardWorld) {
-						w.st.FailNth(n, func(c storetest.Call) bool { return !c.Mutates() }, storetest.Fault{})
-					}, func(*guardWorld) {})
-				}
-				t.Logf("count: %d of %d failures tried and survived", tried, possible)
 			})
 		}
 	}
 }
 
-// guardReport names the failure in each message.
-type guardReport struct {
-	*testing.T
-	failure string
-}
-
-func (r guardReport) Fatalf(format string, args ...any) {
-	r.Helper()
-	r.T.Fatalf("%s: %s", r.failure, fmt.Sprintf(format, args...))
-}
-
 // try makes the change under a failure, does it again, and then asks all of the guard that it promises.
-func (c guardChange) try(t crashFailer, root string, image crashImage, keeper string, arm, after func(*guardWorld)) []storetest.Call {
+func (c guardChange) try(t crashFailer, root string, image crashImage, keeper string, arm, after func(*guardWorld)) {
 	w := guardNewWorld(t, root, image, guardLayout(c.layout), keeper)
 	want := w.rows()
 	if c.prepare != nil {
@@ -236,7 +288,6 @@ func (c guardChange) try(t crashFailer, root string, image crashImage, keeper st
 	w.restart()
 	arm(w)
 	_ = c.run(w) // It may fail, or get by.
-	calls := w.st.Calls()
 	after(w)
 	w.restart()
 	if now, err := crashQuery(w.dir); crashExists(w.dir) && (wasSound == nil || errors.Is(wasSound, os.ErrNotExist) && before == nil && c.isDone != nil) {
@@ -264,5 +315,4 @@ func (c guardChange) try(t crashFailer, root string, image crashImage, keeper st
 		}
 	}
 	w.drain()
-	return calls
 }
