@@ -141,3 +141,29 @@ func TestAReadOnlyShallowCloneLosesItsSnapshotAndIsNotWrittenTo(t *testing.T) {
 	w.mustPass()
 	w.want("after its time", false, true)
 }
+
+func TestAShallowCloneThatCannotBeFoundKeepsItsSnapshotForAnotherDay(t *testing.T) {
+	t.Parallel()
+	for name, isMended := range map[string]bool{"found again": true, "never found": false} {
+		t.Run(name, func(t *testing.T) {
+			w := newLentWorld(t)
+			w.move("scratch/old")
+			failingPass := func() {
+				w.clock.Advance(journal.Day)
+				w.restart()
+				w.st.Inject(failing("List", "/scratch"))
+				if err := w.pass(); err == nil {
+					t.Fatal("the pass does not fail")
+				}
+			}
+			failingPass()
+			w.want("at its time", true, true)
+			if isMended {
+				w.mustPass()
+			} else {
+				failingPass()
+			}
+			w.want("in the end", false, !isMended)
+		})
+	}
+}

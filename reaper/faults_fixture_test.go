@@ -334,3 +334,13 @@ func crashStride() int {
 	}
 	return 1
 }
+
+// failing fails every call of a kind whose name ends so.
+func failing(op, suffix string) func(storetest.Call) *storetest.Fault {
+	return func(c storetest.Call) *storetest.Fault {
+		if c.Op == op && strings.HasSuffix(c.Name, suffix) {
+			return &storetest.Fault{}
+		}
+		return nil
+	}
+}

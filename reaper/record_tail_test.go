@@ -131,13 +131,19 @@ func TestATailThatCannotBeReadIsNotTakenForNone(t *testing.T) {
 	t.Parallel()
 	g := newGrowing(t)
 	g.recordLoads(202)
-	g.st.Inject(func(c storetest.Call) *storetest.Fault {
-		if c.Op == "ReadFile" && strings.HasSuffix(c.Name, snapshot.RecordTailPath) {
-			return &storetest.Fault{}
-		}
-		return nil
-	})
+	g.st.Inject(failing("ReadFile", snapshot.RecordTailPath))
 	g.recordLoads(203)
 	g.st.Inject(nil)
 	g.want("the record", g.recorded(), "200 + 2 = 202")
+}
+
+func TestATailThatCannotBeReadIsNamedThoughTheRecordIsGone(t *testing.T) {
+	t.Parallel()
+	g := newGrowing(t)
+	g.recordLoads(202)
+	g.must(os.Remove(g.path(snapshot.RecordPath)))
+	g.st.Inject(failing("ReadFile", snapshot.RecordTailPath))
+	v, err := g.warehouse().Versions(g.dir)
+	g.must(err)
+	g.fails(v.Damage, snapshot.RecordTailPath+": input/output error")
 }

@@ -70,6 +70,7 @@ type Store interface {
 	Open(name string) (File, error)
 	// ReadFile returns one whole version of a regular file, and that version's
 	// FileInfo. A file of more than limit bytes fails with EFBIG, unread.
+	// The bytes are the caller's to keep: the Store never changes them again.
 	ReadFile(name string, limit int64) ([]byte, fs.FileInfo, error)
 
 	// Create makes a file that must not exist, and syncs its content.

@@ -67,7 +67,11 @@ func (k *snapshots) endLoan(loan *journal.Loan) (ended bool, _ error) {
 	for try := 0; try < 2 && !isStaged && !isPlaced && err == nil; try++ {
 		isPlaced, err = k.findClone(loan)
 	}
-	if !k.closing && k.w.Now().Before(loan.Until) {
+	until := loan.Until
+	if err != nil { // The failure may pass. If it does not, the snapshot must not stay for good.
+		until = until.Add(journal.Day)
+	}
+	if !k.closing && k.w.Now().Before(until) {
 		return !isStaged && !isPlaced && err == nil, err
 	}
 	if err := k.probe(); err != nil || !isPlaced {
@@ -102,7 +106,7 @@ func (k *snapshots) findClone(loan *journal.Loan) (found bool, _ error) {
 		}
 	}
 	if err := cmp.Or(errs...); err != nil {
-		return false, fmt.Errorf("the shallow clone has left its place, and keeps its snapshot until its time, since the search for it failed: %w", err)
+		return false, fmt.Errorf("the shallow clone has left its place, and keeps its snapshot until a day after its time, since the search for it failed: %w", err)
 	}
 	return false, nil
 }

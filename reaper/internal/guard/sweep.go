@@ -108,8 +108,12 @@ func (s *session) follow(covered []*snapshot.Guarded, closely string) error {
 		}
 	}
 	for _, t := range covered {
-		if !seen[t.Home] {
-			errs = append(errs, s.missing(t, folders))
+		if seen[t.Home] {
+			continue
+		}
+		// Until its record says where the table went, it needs the snapshot that it had.
+		if err := s.missing(t, folders); err != nil {
+			s.behind[t.Home], errs = true, append(errs, err)
 		}
 	}
 	return errors.Join(errs...)
@@ -226,7 +230,7 @@ func (s *session) missing(listed *snapshot.Guarded, folders *listings) error {
 	if err == nil && !live[t.Home] {
 		err = s.vanish(t)
 	}
-	if err != nil || live[t.Home] {
+	if live[t.Home] {
 		s.behind[t.Home] = true
 	}
 	return s.failed(t.Dir(), err)

@@ -123,18 +123,19 @@ func (g *Guard) copyTables(ctx context.Context, d *snapshot.DeletedTable, tables
 // relist gives a staged table the lost entries of its record. A file that it replaces may be a hard link.
 func (g *Guard) relist(whole *snapshot.Warehouse, t *snapshot.Guarded, to string) error {
 	table, err := whole.Fresh(t.Copy())
-	if err != nil || len(table.LostEntries()) == 0 && table.Flaw() == nil {
-		return nil
-	}
-	if table.Flaw() != nil {
-		if _, unread := errors.AsType[*fs.PathError](table.Flaw()); unread {
-			return table.Flaw()
-		}
-		return nil // A table that is damaged comes back as it was.
+	if err != nil {
+		return nil // It has no metadata left.
 	}
 	lost := table.LostEntries()
+	if len(lost) == 0 || table.Flaw() != nil {
+		return unlessDamage(table.Flaw())
+	}
+	history, _, err := table.History()
+	if err := unlessDamage(err); err != nil {
+		return err
+	}
 	files := map[string][]byte{carbon.StatusFile: carbon.FormatStatus(table.Entries), journal.Path: table.Journal.Compacted()}
-	if history, _, _ := table.History(); len(history) > 0 {
+	if len(history) > 0 {
 		files[carbon.HistoryFile] = carbon.FormatStatus(journal.WithoutLost(history, lost))
 	}
 	if updates := table.Entries[0].UpdateFile; carbon.UpdateFileStamp(updates) != 0 {
@@ -160,6 +161,14 @@ func (g *Guard) relist(whole *snapshot.Warehouse, t *snapshot.Guarded, to string
 		}
 	}
 	return cmp.Or(err, g.st.Sync(path.Join(to, journal.Dir)))
+}
+
+// unlessDamage keeps a failure of the store, after which another recall can do better. A file that is damaged comes back as it was.
+func unlessDamage(err error) error {
+	if _, unread := errors.AsType[*fs.PathError](err); unread {
+		return err
+	}
+	return nil
 }
 
 // adopt renames the staged tables, with a manifest, to the home of a deleted table.

@@ -44,7 +44,7 @@ func (t *Trash) Recall(ctx context.Context, req commit.Request, all []*snapshot.
 		t.cfg.UpdateGuard(ctx, req, g.Folder)
 		defer t.cfg.UpdateGuard(ctx, req, g.Folder)
 	}
-	// An index may have gone a moment after its table.
+	// An index may have gone a moment after its table. One that this look cannot read must not be left behind.
 	withIndexes := map[string]*snapshot.Vanished{}
 	for _, d := range t.w.DeletedIn(vanished, snapshot.ForChange) {
 		withIndexes[d.Home] = d.Vanished
@@ -55,7 +55,7 @@ func (t *Trash) Recall(ctx context.Context, req commit.Request, all []*snapshot.
 		if d.Vanished != nil {
 			recall = batch.copyOut
 		}
-		if v := withIndexes[d.Home]; v != nil && len(v.Tables) > 0 {
+		if v := withIndexes[d.Home]; v != nil && len(v.Tables) >= len(d.Vanished.Tables) {
 			now.Vanished = v
 		}
 		did, failed := recall(ctx, req, &now, d.Origin(), target(d), expired)

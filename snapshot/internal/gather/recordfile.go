@@ -39,7 +39,7 @@ func (s *Survey) readRecord() (r storedRecord, _ error) {
 	data, info, err := read(record.Path)
 	r.info, r.tailInfo = info, tailInfo
 	name, torn := record.Path, false
-	if info != nil && (tailErr != nil || record.Continues(data, tail)) {
+	if tailErr != nil || info != nil && record.Continues(data, tail) {
 		r.tail, data, err = tail, append(data, tail...), cmp.Or(err, tailErr)
 		name = fmt.Sprintf("%s, which goes on in %s,", record.Path, record.TailPath)
 	}

@@ -3,6 +3,7 @@ package rules
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 )
 
 // Outcome is yes, no or unknown.
@@ -93,4 +94,10 @@ func Missing(file string) error { return &Damage{file, ErrMissing} }
 func IsDamage(err error) bool {
 	_, ok := errors.AsType[*Damage](err)
 	return ok
+}
+
+// IsUnread tells a file that could not be read from one that is gone or damaged. Another try may give another answer.
+func IsUnread(err error) bool {
+	_, isOfStore := errors.AsType[*fs.PathError](err)
+	return isOfStore && !errors.Is(err, fs.ErrNotExist)
 }

@@ -6,6 +6,7 @@ import (
 
 	"carbonfs/snapshot/carbon"
 	"carbonfs/snapshot/internal/kept"
+	"carbonfs/snapshot/internal/rules"
 	"carbonfs/snapshot/journal"
 	"carbonfs/store"
 )
@@ -42,8 +43,9 @@ func (t *Table) with(k *kept.Table) *Table {
 	all := *t
 	all.st, all.derived = overlay, &derived{}
 	// A tablestatus that is being replaced, or a journal that someone has moved aside as damaged, is not lost.
+	// One that the guard has and could not read may have holds, so its flaw stops all change.
 	if t.StatusInfo == nil && !t.replacing && overlay.Keeps(t.Path(carbon.StatusFile)) || !t.hasJournal && overlay.Keeps(t.Path(journal.Path)) {
-		if mended, err := t.w.load(overlay, t.Dir, nil, stamp{}); err == nil && mended.flaw == nil {
+		if mended, err := t.w.load(overlay, t.Dir, nil, stamp{}); err == nil && (mended.flaw == nil || rules.IsUnread(mended.flaw)) {
 			all = *mended
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/internal/rules"
 	"carbonfs/snapshot/journal"
 )
 
@@ -53,7 +54,7 @@ func (h *History) Heavies(after int64, percent float64, events []journal.Event, 
 			}
 		}
 		heavy, err := weigh(v, before, is, versions[base].Updates, percent, meter)
-		if isUnread(err) {
+		if rules.IsUnread(err) {
 			return nil, after, err
 		}
 		if heavy != nil {

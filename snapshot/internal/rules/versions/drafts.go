@@ -8,6 +8,7 @@ import (
 
 	"carbonfs/snapshot/carbon"
 	"carbonfs/snapshot/internal/format"
+	"carbonfs/snapshot/internal/rules"
 	"carbonfs/snapshot/journal"
 )
 
@@ -177,7 +178,7 @@ func (u *undoing) home(e *carbon.Entry, lostAt int64) (*draft, error) {
 	if into := u.mergedInto(e); obstacle == nil && into != "" {
 		obstacle = u.unmerge(into)
 	}
-	if isUnread(obstacle) {
+	if rules.IsUnread(obstacle) {
 		return nil, obstacle
 	}
 	if obstacle != nil || !u.isLive(e) && !sameSegment(e, u.stored[e.ID]) {

@@ -3,7 +3,6 @@ package versions
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"strings"
 )
@@ -68,10 +67,4 @@ func (h *History) withWaysOut(r *refusal, names []string, force bool, try func([
 		return r
 	}
 	return fmt.Errorf("%w; instead, %s", r, strings.Join(ways, "; or "))
-}
-
-// isUnread tells a file that could not be read from one that is gone or damaged. Another try may give another answer.
-func isUnread(err error) bool {
-	_, isOfStore := errors.AsType[*fs.PathError](err)
-	return isOfStore && !errors.Is(err, fs.ErrNotExist)
 }

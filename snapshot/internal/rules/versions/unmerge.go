@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/internal/rules"
 	"carbonfs/snapshot/journal"
 )
 
@@ -21,7 +22,7 @@ func (u *undoing) unmerge(id string) error {
 		if d.unmerged {
 			continue
 		}
-		if err := u.reader.CheckReturn(d.entry, d.deletions); isUnread(err) {
+		if err := u.reader.CheckReturn(d.entry, d.deletions); rules.IsUnread(err) {
 			return err
 		} else if err != nil {
 			return &conflict{u.birthOf(u.stored[id]).Version, "compacted its rows, and cannot be undone: " + err.Error()}
@@ -114,7 +115,7 @@ func (u *undoing) unmergeInto(drafts map[journal.Key]*draft, id string, depth in
 	for _, p := range d.pieces {
 		written += p.Rows
 	}
-	if isUnread(lack) {
+	if rules.IsUnread(lack) {
 		return lack
 	}
 	if rows != written || !d.isLive() || slices.Contains(slices.Collect(maps.Values(d.closed)), true) {
@@ -129,7 +130,7 @@ func (u *undoing) unmergeInto(drafts map[journal.Key]*draft, id string, depth in
 	if lack == nil && (rows != 0 || len(sources) == 0) {
 		lack = fmt.Errorf("%s has %d rows, and the sources that are left have %d", id, written, written-rows)
 	}
-	if isUnread(lack) {
+	if rules.IsUnread(lack) {
 		return lack
 	}
 	if lack != nil {

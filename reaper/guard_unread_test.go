@@ -1,0 +1,97 @@
+package reaper_test
+
+import (
+	"context"
+	"path"
+	"strings"
+	"testing"
+	"time"
+
+	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/journal"
+	"carbonfs/store/storetest"
+)
+
+// In these stories the guard fails once to read one of its own files, or one that it keeps.
+
+// eachReadOf plays a story afresh for each time that it reads a file of this name after calling arm, and fails that one read.
+func eachReadOf(t *testing.T, layout, name string, story func(w *guardWorld, arm func())) {
+	t.Parallel()
+	image := guardImage(t, guardLayout(layout))
+	for _, keeper := range guardKeepers {
+		for nth, reached := 1, true; reached; nth += crashStride() {
+			w := guardNewWorld(t, storetest.MemoryDir(t), image, guardLayout(layout), keeper)
+			w.mustPass()
+			reads := 0
+			story(w, func() {
+				w.restart()
+				w.st.FailNth(nth, func(c storetest.Call) bool {
+					matches := c.Op == "ReadFile" && strings.HasSuffix(c.Name, "/"+name)
+					if matches {
+						reads++
+					}
+					return matches
+				}, storetest.Fault{})
+			})
+			if reached = reads >= nth; reads == 0 {
+				t.Fatalf("with %s, %s is never read", keeper, name)
+			}
+		}
+	}
+}
+
+// recallDespite recalls the table, with a second try if the failure has stopped the first.
+func (w *guardWorld) recallDespite(arm func()) {
+	arm()
+	_ = w.recallTable()
+	if w.restart(); !crashExists(w.dir) {
+		crashMust(w.t, w.recallTable())
+	}
+	w.mustPass()
+}
+
+func TestADroppedTableWhoseRecordIsUnreadKeepsItsFiles(t *testing.T) {
+	eachReadOf(t, "plain", "record", func(w *guardWorld, arm func()) {
+		rows := w.rows()
+		w.dropTable()
+		arm()
+		_ = w.pass()
+		w.mustPass()
+		crashMust(t, w.recallTable())
+		w.wantRows("after the recall", rows)
+	})
+}
+
+func TestARecalledTableLeavesNoIndexBehindWhoseRecordIsUnread(t *testing.T) {
+	eachReadOf(t, "secondary", "record", func(w *guardWorld, arm func()) {
+		guardDropped(w)
+		if w.recallDespite(arm); !crashExists(w.dir + crashIndexSuffix) {
+			t.Fatal("the index has not come back")
+		}
+	})
+}
+
+func TestARecalledTableWhoseHistoryIsUnreadHasNoEntryTwice(t *testing.T) {
+	eachReadOf(t, "plain", carbon.HistoryFile, func(w *guardWorld, arm func()) {
+		guardDropped(w)
+		w.recallDespite(arm)
+		w.checkHistory()
+		w.wantTrash("after the recall", "0", "1", "2", "3")
+	})
+}
+
+func TestATableWhoseLostJournalIsUnreadKeepsItsHold(t *testing.T) {
+	eachReadOf(t, "plain", journal.Path, func(w *guardWorld, arm func()) {
+		crashMust(t, faultsErr(w.r.Hold(context.Background(), crashRequest, w.dir, nil, time.Time{}, "audit")))
+		w.mustPass()
+		w.remove(path.Join(w.dir, journal.Path))
+		_ = w.pass() // It reports the loss.
+		w.deleteSegment("4")
+		w.clock.Advance(2 * time.Hour)
+		arm()
+		_ = w.pass()
+		if e := w.open(w.dir).entry("4"); !e.visible() || !crashExists(path.Join(w.dir, "Fact/Part0/Segment_4")) {
+			t.Fatal("a segment of a held table is deleted")
+		}
+	})
+}
