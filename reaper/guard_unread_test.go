@@ -95,3 +95,34 @@ func TestATableWhoseLostJournalIsUnreadKeepsItsHold(t *testing.T) {
 		}
 	})
 }
+
+// passFailing makes a pass in a new process, in which every call of a kind whose name ends so fails.
+func (w *guardWorld) passFailing(op, suffix string) {
+	w.restart()
+	w.st.Inject(failing(op, suffix))
+	_ = w.pass() // It may report the failure, or get by.
+	w.restart()
+}
+
+func TestARecordThatIsUnreadInTwoSweepsKeepsItsSnapshot(t *testing.T) {
+	w := snapshotWorld(t, "plain")
+	w.mustPass()
+	w.load([]string{"a"}, false)
+	rows, written := w.rows(), false
+	// The sweep writes the record, and fails to read it back.
+	w.st.Inject(func(c storetest.Call) *storetest.Fault {
+		if c.Op == "Replace" && strings.HasSuffix(c.To, "/record") {
+			written = true
+		} else if strings.HasSuffix(c.Name, "/record") && c.Op == "ReadFile" && written {
+			return &storetest.Fault{}
+		}
+		return nil
+	})
+	_, _ = w.r.ReapGuard(t.Context(), crashRequest, w.root, nil) // It may report the failure.
+	w.dropTable()
+	w.passFailing("ReadFile", "/record")
+	w.mustPass()
+	crashMust(t, w.recallTable())
+	w.wantRows("after the recall", rows)
+	w.drain()
+}

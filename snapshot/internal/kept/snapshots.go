@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"carbonfs/snapshot/internal/rules"
 	"carbonfs/snapshot/journal"
 	"carbonfs/store"
 )
@@ -109,7 +110,9 @@ func (t *Table) Owed(state *journal.GuardState) map[string][]string {
 func (g *Guard) Needs(state *journal.GuardState, homes []*Table) (needs map[string][]*Table, upTo string) {
 	needs = map[string][]*Table{}
 	for _, t := range homes {
-		if t.Flaw != nil {
+		if rules.IsUnread(t.Flaw) { // It may be ahead of the state, and name any snapshot.
+			upTo = state.Prefix + "~"
+		} else if t.Flaw != nil {
 			upTo = max(upTo, cmp.Or(state.Behind[path.Base(t.Home)], state.Prefix+"~"))
 		} else if t.GuardRecord != nil {
 			for snapshot := range t.Owed(state) {
