@@ -126,3 +126,17 @@ func TestARecordThatIsUnreadInTwoSweepsKeepsItsSnapshot(t *testing.T) {
 	w.wantRows("after the recall", rows)
 	w.drain()
 }
+
+func TestADroppedTableWhosePolicyIsUnreadKeepsItsRetention(t *testing.T) {
+	eachReadOf(t, "plain", "sales/"+journal.PolicyPath, func(w *guardWorld, arm func()) {
+		w.setPolicy(w.db, "table-retention=30d\n")
+		w.dropTable()
+		arm()
+		_, _ = w.r.ReapGuard(context.Background(), crashRequest, w.root, nil) // It may report the failure.
+		w.mustPass()
+		w.setPolicy(w.db, "table-retention=1d\n")
+		if d := w.vanished(); d.Deadline.Sub(d.Manifest.At) != 30*journal.Day {
+			t.Fatalf("the table is kept for %v, want 30 days", d.Deadline.Sub(d.Manifest.At))
+		}
+	})
+}

@@ -226,6 +226,12 @@ func (g *Guard) failed(dir string, err error) error {
 // IsFull reports whether err says that a disk or a quota is full.
 func IsFull(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
 
+// IsUnread tells a file that could not be read from one that is gone or damaged. Another try may give another answer.
+func IsUnread(err error) bool {
+	_, isOfStore := errors.AsType[*fs.PathError](err)
+	return isOfStore && !store.IsMissing(err)
+}
+
 // checkClock compares our clock with the store's. Where no file can be made for that, ours must do.
 func (s *session) checkClock() error {
 	if s.req.DryRun {

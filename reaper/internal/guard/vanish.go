@@ -33,7 +33,9 @@ func (s *session) vanish(t *snapshot.Guarded) error {
 				now = record.ModTime().UTC()
 			}
 			t.Vanished, t.Reaped = now, nil
-			s.inherit(t)
+			err = s.inherit(t)
+		}
+		if err == nil {
 			err = s.cfg.WithRoom(func() error { return s.save(t) })
 		}
 		if err != nil {
@@ -59,10 +61,14 @@ func (s *session) hasCopy(t *snapshot.Guarded) bool {
 }
 
 // inherit gives a vanished table its policies, its size, and the longest hold on anything in it.
-func (s *session) inherit(t *snapshot.Guarded) {
+func (s *session) inherit(t *snapshot.Guarded) error {
+	settings, err := s.w.Settings(path.Dir(t.Origin()), snapshot.ForChange)
+	if IsUnread(err) { // The trash reports a policy that is damaged.
+		return err
+	}
 	s.notePolicies(t, false)
-	// As for a deleted table, no later policy or flag shortens what is set now. The trash reports a bad policy.
-	if settings, _ := s.w.Settings(path.Dir(t.Origin()), snapshot.ForChange); settings.From[journal.TableRetention] != snapshot.FromDefault {
+	// As for a deleted table, no later policy or flag shortens what is set now.
+	if settings.From[journal.TableRetention] != snapshot.FromDefault {
 		t.Retention = max(t.Retention, settings.TableRetention)
 	}
 	whole := s.w.Over(map[string]*snapshot.Guarded{t.Copy(): t})
@@ -78,6 +84,7 @@ func (s *session) inherit(t *snapshot.Guarded) {
 	}
 	entries, _ := carbon.ParseStatus(string(status)) // One that is missing or garbled has no dates, so the notes decide.
 	t.Hold = longestHold(append(notes, datedHolds(entries, notes, t.Vanished)...), t.Vanished)
+	return nil
 }
 
 // notesIn returns the notes of a table's copy. A journal that cannot be read counts as a hold.
