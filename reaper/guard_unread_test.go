@@ -140,3 +140,16 @@ func TestADroppedTableWhosePolicyIsUnreadKeepsItsRetention(t *testing.T) {
 		}
 	})
 }
+
+func TestAPauseThatIsUnreadOnceStillOutlivesADrop(t *testing.T) {
+	eachReadOf(t, "plain", "st2/"+journal.PolicyPath, func(w *guardWorld, arm func()) {
+		w.setPolicy(w.dir, "paused=true\n")
+		arm()
+		_, _ = w.r.ReapGuard(context.Background(), crashRequest, w.root, nil) // It may report the failure.
+		w.mustPass()
+		w.dropTable()
+		if w.mustPass(); !w.vanished().Settings.Paused {
+			t.Fatal("the vanished table is not paused")
+		}
+	})
+}

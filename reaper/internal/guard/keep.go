@@ -141,6 +141,10 @@ func (s *session) update(t *snapshot.Guarded, rel string, info fs.FileInfo) (*sn
 			return t, err
 		}
 	}
+	// A sweep reads a table's own policy only when the table has changed, so this chance must not pass unnoticed.
+	if own := s.readPolicy(path.Join(rel, journal.PolicyPath)); IsUnread(own.err) {
+		return t, s.fail(t, own.err)
+	}
 	above, err := s.above(rel)
 	if err != nil {
 		return t, err

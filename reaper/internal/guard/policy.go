@@ -19,13 +19,14 @@ import (
 type policyFile struct {
 	journal.Policy
 	isMissing bool
+	err       error
 }
 
 func (s *session) readPolicy(rel string) policyFile {
 	file, known := s.policies[rel]
 	if !known {
 		data, _, err := s.st.ReadFile(path.Join(s.guard.Folder, rel), journal.MaxPolicyBytes)
-		if file.isMissing = store.IsMissing(err); err == nil {
+		if file.isMissing, file.err = store.IsMissing(err), err; err == nil {
 			file.Policy, _ = journal.ParsePolicy(data) // The tables below it report that.
 			delete(file.Policy, journal.Guard)
 		}
