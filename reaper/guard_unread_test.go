@@ -153,3 +153,17 @@ func TestAPauseThatIsUnreadOnceStillOutlivesADrop(t *testing.T) {
 		}
 	})
 }
+
+func TestADeletedTableWhoseManifestIsUnreadKeepsItsHoldInTheGuard(t *testing.T) {
+	eachGuard(t, "plain", func(t *testing.T, w *guardWorld) {
+		crashMust(t, faultsErr(w.r.DeleteTable(t.Context(), crashRequest, w.dir)))
+		crashMust(t, faultsErr(w.r.HoldTable(t.Context(), crashRequest, w.inTrash()[0], time.Time{}, "audit")))
+		w.mustPass()
+		w.write(path.Join(w.root, "notes.txt"), nil) // With snapshots, only a change makes a sweep look.
+		w.passFailing("ReadFile", "/"+journal.ManifestFile)
+		w.remove(w.db)
+		if w.mustPass(); !w.vanished().Endless() {
+			t.Fatal("after DROP DATABASE, the table is not held")
+		}
+	})
+}

@@ -77,6 +77,8 @@ type sighting struct {
 	// hold is that of a table in the trash, and claimed is set once that is past recall.
 	hold    *journal.Hold
 	claimed bool
+	// isHoldUnknown is set if its manifest cannot be read. The hold in its record then stays.
+	isHoldUnknown bool
 	// isSuspect is set if it may have lost files without a commit.
 	isSuspect bool
 }
@@ -161,6 +163,7 @@ func (s *session) discover(top string, covered []*snapshot.Guarded) (found []sig
 				if d.Manifest != nil {
 					table.hold = d.Manifest.Hold
 				}
+				table.isHoldUnknown = d.Manifest == nil && d.Flaw != nil
 				found = append(found, table)
 			}
 		}
@@ -175,6 +178,8 @@ func (s *session) visit(table sighting, rel string, above []journal.Access, t *s
 		return s.failed(table.dir, t.Flaw)
 	case table.claimed:
 		return s.forget(table.dir)
+	case t != nil && table.isHoldUnknown:
+		table.hold = t.Hold
 	}
 	isCurrent := t != nil && !table.isSuspect && t.Path == rel && t.Vanished.IsZero() && slices.Equal(t.Above, above) &&
 		!t.Hold.Outlasts(table.hold) && !table.hold.Outlasts(t.Hold) && !s.keeper.isStale(t)
