@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"carbonfs/snapshot"
 	"carbonfs/snapshot/carbon"
 	"carbonfs/snapshot/journal"
 	"carbonfs/store/storetest"
@@ -164,6 +165,43 @@ func TestADeletedTableWhoseManifestIsUnreadKeepsItsHoldInTheGuard(t *testing.T) 
 		w.remove(w.db)
 		if w.mustPass(); !w.vanished().Endless() {
 			t.Fatal("after DROP DATABASE, the table is not held")
+		}
+	})
+}
+
+func TestAVanishedTableAndItsIndexShareAHoldThoughOneIsUnread(t *testing.T) {
+	for name, unread := range map[string]func(table, index *snapshot.Guarded) string{
+		"the table's record": func(table, _ *snapshot.Guarded) string { return table.RecordFile() },
+		"the table's schema": func(table, _ *snapshot.Guarded) string { return path.Join(table.Copy(), carbon.SchemaFile) },
+		"the index's schema": func(_, index *snapshot.Guarded) string { return path.Join(index.Copy(), carbon.SchemaFile) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachGuard(t, "secondary", func(t *testing.T, w *guardWorld) {
+				w.dropTable()
+				w.mustPass()
+				d := w.vanished()
+				crashMust(t, faultsErr(w.r.HoldTable(t.Context(), crashRequest, d, time.Time{}, "audit")))
+				w.clock.Advance(8 * journal.Day)
+				w.passFailing("ReadFile", unread(d.Vanished.Tables[0], d.Vanished.Tables[1]))
+				if len(w.vanished().Vanished.Tables) != 2 {
+					t.Fatal("the index of a held table is deleted")
+				}
+			})
+		})
+	}
+}
+
+func TestAVanishedTableStaysForTheHoldOnAnIndexWhoseRecordIsUnread(t *testing.T) {
+	eachGuard(t, "secondary", func(t *testing.T, w *guardWorld) {
+		crashMust(t, faultsErr(w.r.Hold(t.Context(), crashRequest, w.dir+crashIndexSuffix, nil, time.Time{}, "audit")))
+		w.mustPass()
+		w.dropTable()
+		w.mustPass()
+		w.clock.Advance(8 * journal.Day)
+		w.mustPass()
+		w.passFailing("ReadFile", w.vanished().Vanished.Tables[1].RecordFile())
+		if len(w.vanished().Vanished.Tables) != 2 {
+			t.Fatal("a held table is deleted")
 		}
 	})
 }

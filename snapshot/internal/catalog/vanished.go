@@ -75,19 +75,24 @@ func (w Catalog) someVanished(guard *kept.Guard, purpose table.Purpose, wanted f
 	var all []*DeletedTable
 	var parents, indexes []*kept.Table
 	schemas := map[*kept.Table]*carbon.Schema{}
+	var unread error
 	for _, t := range homes {
+		failed := t.Flaw
 		switch {
 		case strings.HasSuffix(t.Home, ClaimedSuffix), t.GuardRecord == nil && (t.Flaw == nil || !wanted(t)):
 		case t.Flaw != nil:
 			all = append(all, &DeletedTable{Folder: guard.Folder, Home: t.Home, Flaw: t.Flaw, Vanished: &Vanished{Origin: guard.Folder, Tables: []*kept.Table{t}}})
 		default:
 			// One whose schema cannot be read shows by itself.
-			schemas[t], _ = cache.Reuse(w.Brief(), "schema in "+t.Home, time.Hour, func() (*carbon.Schema, error) { return w.Schema(t.Holding(carbon.SchemaFile)) })
+			schemas[t], failed = cache.Reuse(w.Brief(), "schema in "+t.Home, time.Hour, func() (*carbon.Schema, error) { return w.Schema(t.Holding(carbon.SchemaFile)) })
 			if schemas[t] != nil && schemas[t].IsIndex {
 				indexes = append(indexes, t)
 			} else {
 				parents = append(parents, t)
 			}
+		}
+		if rules.IsUnread(failed) && !strings.HasSuffix(t.Home, ClaimedSuffix) {
+			unread = failed
 		}
 	}
 	families := map[*kept.Table][]*kept.Table{}
@@ -107,9 +112,15 @@ func (w Catalog) someVanished(guard *kept.Guard, purpose table.Purpose, wanted f
 		}
 	}
 	for _, t := range parents {
-		if wanted(t) {
-			all = append(all, w.vanishedTable(append([]*kept.Table{t}, families[t]...), purpose))
+		if !wanted(t) {
+			continue
 		}
+		d := w.vanishedTable(append([]*kept.Table{t}, families[t]...), purpose)
+		// A table and its indexes share their holds and their deadline.
+		if schema := schemas[t]; unread != nil && d.Due(w.Now()) && (schema == nil || schema.IsIndex || schema.HasIndex) {
+			d.Flaw = fmt.Errorf("%s stays, since it may belong with a vanished table that cannot be read: %w", w.Name(t.Origin()), unread)
+		}
+		all = append(all, d)
 	}
 	return all, err
 }
