@@ -205,3 +205,24 @@ func TestAVanishedTableStaysForTheHoldOnAnIndexWhoseRecordIsUnread(t *testing.T)
 		}
 	})
 }
+
+func TestAJournalThatHasJustBeenLostIsNotReplacedAfterAFailedRead(t *testing.T) {
+	for _, name := range []string{"record", "st2/" + journal.PolicyPath} {
+		t.Run(path.Base(name), func(t *testing.T) {
+			eachReadOf(t, "plain", name, func(w *guardWorld, arm func()) {
+				crashMust(t, faultsErr(w.r.Hold(context.Background(), crashRequest, w.dir, nil, time.Time{}, "audit")))
+				w.mustPass()
+				w.remove(path.Join(w.dir, journal.Path))
+				w.deleteSegment("4")
+				w.clock.Advance(2 * time.Hour)
+				arm()
+				for range 2 {
+					_, _ = w.r.Reap(context.Background(), crashRequest, w.dir) // It reports the loss, or the failure.
+				}
+				if !crashExists(path.Join(w.dir, "Fact/Part0/Segment_4")) {
+					t.Fatal("a segment of a held table is deleted")
+				}
+			})
+		})
+	}
+}

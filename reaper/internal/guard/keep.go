@@ -28,8 +28,9 @@ func (g *Guard) Keep(ctx context.Context, req Request, guard *snapshot.Guard, di
 		return nil, nil
 	}
 	return g.inSession(ctx, req, guard, func(s *session) (err error) {
-		if !s.isOn(dir) {
-			return nil
+		// The pass that follows takes no error to mean that the record has all that the table has lost.
+		if isOn, err := s.isOn(dir); !isOn {
+			return s.failed(dir, err)
 		}
 		if s.view, err = s.keeper.begin(false, 0); err != nil {
 			return s.failed(dir, err)
@@ -55,27 +56,31 @@ func (g *Guard) mayHaveNews(dir string) bool {
 	if _, ok := g.st.(store.Snapshotter); !ok {
 		return true
 	}
-	t, _ := g.w.Guarded(dir) // A sweep reports that.
+	t, err := g.w.Guarded(dir)
+	if t != nil {
+		err = t.Flaw
+	}
 	if t == nil || t.GuardRecord == nil {
-		return false
+		return IsUnread(err) && !errors.Is(err, fs.ErrPermission) // A sweep reports what lasts.
 	}
 	before := t.Clone()
-	_, err := g.w.Look(t, dir, nil)
+	_, err = g.w.Look(t, dir, nil)
 	was, _ := before.Format() // What was read can be written.
 	is, _ := t.Format()
 	return !store.IsMissing(err) && (err != nil || !bytes.Equal(was, is))
 }
 
 // isOn reads the policy again under the lock, since guard=false may have come first.
-func (s *session) isOn(dir string) bool {
+func (s *session) isOn(dir string) (bool, error) {
 	guard, err := s.w.GuardOf(dir, snapshot.ForChange)
-	return err == nil && guard != nil && guard.Folder == s.guard.Folder
+	return err == nil && guard != nil && guard.Folder == s.guard.Folder, err
 }
 
 // isOff reports whether a policy is known to take a table out of a guard that is still on.
 func (s *session) isOff(dir string) bool {
 	guard, err := s.w.GuardOf(dir, snapshot.ForChange)
-	return err == nil && (guard == nil || guard.Folder != s.guard.Folder) && s.isOn(s.guard.Folder)
+	isOn, _ := s.isOn(s.guard.Folder) // What cannot be read is not known to be on.
+	return err == nil && (guard == nil || guard.Folder != s.guard.Folder) && isOn
 }
 
 // errMoved is for a table that has left its place during a session. The next sweep finds out where to.

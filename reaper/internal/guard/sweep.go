@@ -31,7 +31,7 @@ func (g *Guard) Look(ctx context.Context, req Request, guard *snapshot.Guard, di
 }
 
 func (s *session) sweep(gap time.Duration, table string) (err error) {
-	if !s.isOn(s.guard.Folder) {
+	if isOn, _ := s.isOn(s.guard.Folder); !isOn { // Its tables report a bad policy.
 		return nil
 	}
 	s.view, err = s.keeper.begin(true, gap)

@@ -1,16 +1,23 @@
 package gather
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"path"
 	"slices"
 
 	"carbonfs/snapshot/internal/rules"
+	"carbonfs/snapshot/internal/table"
 	"carbonfs/snapshot/journal"
 )
 
 // checkVital freezes a table that lacks a file without which nothing can be decided, and that the guard has.
 func (s *Survey) checkVital() error {
+	// A new journal would take the place of a lost one, and of its holds. An account that the guard never admits must still be able to make one.
+	if err := s.KeptErr(); s.purpose != table.ForDisplay && !s.HasJournal() && rules.IsUnread(err) && !errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("it has no journal, and the guard, which may have that, cannot be read: %w", err)
+	}
 	for _, name := range s.Meta().Vital() {
 		if s.Kept() != nil && s.OnlyGuardHas(name) && (name != journal.Path || s.HasJournal()) {
 			return fmt.Errorf("%w; %s", &rules.Damage{File: name, Err: rules.ErrLost}, s.PutBackRemedy())
