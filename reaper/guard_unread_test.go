@@ -226,3 +226,22 @@ func TestAJournalThatHasJustBeenLostIsNotReplacedAfterAFailedRead(t *testing.T) 
 		})
 	}
 }
+
+func TestWhatAHoldNeedsStaysMarkedWhileTheRecordIsUnread(t *testing.T) {
+	eachGuard(t, "plain", func(t *testing.T, w *guardWorld) {
+		w.holdCleanedSource()
+		w.passFailing("ReadFile", "/record")
+		if w.clean(); !crashExists(path.Join(w.dir, "Fact/Part0/Segment_0.1")) {
+			t.Fatal("CLEAN FILES has deleted a segment that a hold needs")
+		}
+	})
+}
+
+// holdCleanedSource holds segment 0, which only the guard has. Its recall needs 0.1, which is in the trash.
+func (w *guardWorld) holdCleanedSource() {
+	w.clean()
+	w.mustPass()
+	crashMust(w.t, w.hold("0"))
+	w.compact([]string{"0.1", "4"})
+	w.mustPass()
+}

@@ -14,9 +14,9 @@ import (
 
 // checkVital freezes a table that lacks a file without which nothing can be decided, and that the guard has.
 func (s *Survey) checkVital() error {
-	// A new journal would take the place of a lost one, and of its holds. An account that the guard never admits must still be able to make one.
-	if err := s.KeptErr(); s.purpose != table.ForDisplay && !s.HasJournal() && rules.IsUnread(err) && !errors.Is(err, fs.ErrPermission) {
-		return fmt.Errorf("it has no journal, and the guard, which may have that, cannot be read: %w", err)
+	// An account that the guard never admits must still be able to change the table.
+	if err := s.KeptErr(); err != nil && s.purpose != table.ForDisplay && !errors.Is(err, fs.ErrPermission) && s.holdsMayRestOnGuard() {
+		return fmt.Errorf("its holds may rest on what only the guard has, and the guard cannot tell: %w", err)
 	}
 	for _, name := range s.Meta().Vital() {
 		if s.Kept() != nil && s.OnlyGuardHas(name) && (name != journal.Path || s.HasJournal()) {
@@ -24,6 +24,15 @@ func (s *Survey) checkVital() error {
 		}
 	}
 	return nil
+}
+
+// holdsMayRestOnGuard reports whether the table lacks its journal, which a change would replace,
+// or a held entry, whose hold would then seem to cover nothing.
+func (s *Survey) holdsMayRestOnGuard() bool {
+	return !s.HasJournal() || slices.ContainsFunc(s.Journal.Notes(), func(note journal.Note) bool {
+		e := s.Meta().Entry(note.Key)
+		return note.Kind == journal.Segment && note.Hold.InForce(s.Now) && (e == nil || e.Invisible)
+	})
 }
 
 // LostReason is the Reason of a leak whose files only the guard has.
