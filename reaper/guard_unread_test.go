@@ -2,6 +2,7 @@ package reaper_test
 
 import (
 	"context"
+	"os"
 	"path"
 	"strings"
 	"testing"
@@ -244,4 +245,31 @@ func (w *guardWorld) holdCleanedSource() {
 	crashMust(w.t, w.hold("0"))
 	w.compact([]string{"0.1", "4"})
 	w.mustPass()
+}
+
+func TestATableThatIsBackKeepsWhatItsHoldNeedsUntilTheGuardKnowsIt(t *testing.T) {
+	for name, leave := range map[string]func(w *guardWorld, away string){
+		"moved back": func(w *guardWorld, away string) {
+			crashMust(w.t, os.Rename(w.dir, away))
+			w.mustPass()
+		},
+		"replaced by a copy": func(w *guardWorld, away string) {
+			crashMust(w.t, os.CopyFS(away, os.DirFS(w.dir)))
+			w.dropTable()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachGuard(t, "plain", func(t *testing.T, w *guardWorld) {
+				w.holdCleanedSource()
+				rows, away := w.rows(), path.Join(w.root, ".Trash")
+				leave(w, away)
+				w.clock.Advance(journal.Day)
+				crashMust(t, os.Rename(away, w.dir))
+				w.passFailing("Stat", journal.GuardDir)
+				w.mustPass()
+				crashMust(t, w.recall("0"))
+				w.wantRows("after the recall", rows)
+			})
+		})
+	}
 }

@@ -1,11 +1,15 @@
 package table
 
 import (
+	"errors"
 	"fmt"
 	"path"
+	"slices"
+	"time"
 
 	"carbonfs/snapshot/internal/cache"
 	"carbonfs/snapshot/internal/kept"
+	"carbonfs/snapshot/internal/rules"
 	"carbonfs/snapshot/journal"
 )
 
@@ -56,6 +60,28 @@ func (w *Warehouse) Guarded(dir string) (*kept.Table, error) {
 		t.GuardRecord = nil
 	}
 	return t, nil
+}
+
+// lossesMaxAge spares the guard a listing for each new table.
+const lossesMaxAge = 5 * time.Second
+
+// checkNotBack fails if a table without a record may be one that has come back, and whose earlier record has losses.
+func (w *Warehouse) checkNotBack(guard *kept.Guard, dir string) error {
+	homes, err := cache.Reuse(w.brief, "homes with losses in "+guard.Folder, lossesMaxAge, func() ([]*kept.Table, error) {
+		homes, err := guard.Homes()
+		if i := slices.IndexFunc(homes, func(t *kept.Table) bool { return rules.IsUnread(t.Flaw) }); i >= 0 {
+			return nil, homes[i].Flaw
+		}
+		return slices.DeleteFunc(homes, func(t *kept.Table) bool { return !t.HasLosses() }), err
+	})
+	if err != nil || len(homes) == 0 {
+		return err
+	}
+	id, err := w.TableID(dir)
+	if id != "" && slices.ContainsFunc(homes, func(t *kept.Table) bool { return t.TableID == id && (!t.Vanished.IsZero() || t.Dir() == dir) }) {
+		return errors.New("it has yet to match this table with its earlier record, which its next sweep does")
+	}
+	return err
 }
 
 // Over returns a read-only Warehouse in which the folders that are the keys of tables have their losses back.

@@ -21,6 +21,8 @@ func (t *Table) WithKept(purpose Purpose) *Table {
 	case k == nil && (err == nil || store.IsMissing(err)):
 		return t
 	case k == nil:
+	case k.GuardRecord == nil && k.Flaw == nil && purpose != ForDisplay:
+		err = t.w.checkNotBack(k.Guard, t.Dir)
 	case k.GuardRecord == nil:
 		err = k.Flaw
 	case purpose != ForPass || t.meta.HasCleaned(k.Entries):
