@@ -167,3 +167,12 @@ func TestAShallowCloneThatCannotBeFoundKeepsItsSnapshotForAnotherDay(t *testing.
 		})
 	}
 }
+
+func TestAShallowCloneInATrashThatCannotBeListedKeepsItsSnapshot(t *testing.T) {
+	w := newLentWorld(t)
+	crashMust(t, faultsErr(w.r.DeleteTable(t.Context(), crashRequest, w.clone)))
+	w.passFailing("List", path.Dir(w.inTrash()[0].Dir))
+	w.mustPass()
+	w.recall()
+	w.want("before its time", true, true)
+}

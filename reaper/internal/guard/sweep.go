@@ -156,8 +156,10 @@ func (s *session) discover(top string, covered []*snapshot.Guarded) (found []sig
 			if d.Vanished != nil {
 				continue
 			}
-			// Whoever reaps the folder reports what cannot be listed.
-			infos, _ := s.st.List(path.Join(d.Home, journal.TablesDir))
+			infos, err := s.st.List(path.Join(d.Home, journal.TablesDir))
+			if !store.IsMissing(err) && !d.Claimed {
+				errs = append(errs, err)
+			}
 			for _, info := range infos {
 				table := sighting{dir: path.Join(d.Home, journal.TablesDir, info.Name()), claimed: d.Claimed}
 				if d.Manifest != nil {
