@@ -3,11 +3,13 @@ package reaper
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"path"
 	"strings"
 	"time"
 
 	"carbonfs/reaper/internal/commit"
+	"carbonfs/reaper/internal/guard"
 	"carbonfs/reaper/internal/tables"
 	"carbonfs/snapshot"
 	"carbonfs/snapshot/carbon"
@@ -74,6 +76,9 @@ func (r *Reaper) Clone(ctx context.Context, req Request, dir, target string, wha
 // Engines fail on that. A table that is moved away they would read as empty.
 func (r *Reaper) expireClone(ctx context.Context, dir string, snapshots []string) error {
 	s, err := r.commits.Survey(dir)
+	if s != nil && guard.IsUnread(s.Frozen) && !errors.Is(s.Frozen, fs.ErrPermission) {
+		return s.Frozen // This is no refusal, so the next pass tries again.
+	}
 	if err != nil {
 		return err
 	}

@@ -176,3 +176,11 @@ func TestAShallowCloneInATrashThatCannotBeListedKeepsItsSnapshot(t *testing.T) {
 	w.recall()
 	w.want("before its time", true, true)
 }
+
+func TestAShallowCloneThatIsUnreadAtItsTimeStillExpires(t *testing.T) {
+	w := newLentWorld(t)
+	w.clock.Advance(journal.Day)
+	w.passFailing("ReadFile", path.Join(w.clone, carbon.StatusFile))
+	w.mustPass()
+	w.want("after its time", false, false)
+}
