@@ -273,3 +273,27 @@ func TestATableThatIsBackKeepsWhatItsHoldNeedsUntilTheGuardKnowsIt(t *testing.T)
 		})
 	}
 }
+
+func TestARecallGivesNoOldPolicyToANewDatabaseThatItFailsToSee(t *testing.T) {
+	t.Parallel()
+	layout := guardLayout("plain")
+	image := guardImage(t, layout)
+	for nth := 1; nth <= 3; nth++ {
+		w := guardNewWorld(t, storetest.MemoryDir(t), image, layout, "links")
+		w.setPolicy(w.root, "guard=true\nretention=30d\n")
+		w.setPolicy(w.db, "retention=2h\n")
+		w.mustPass()
+		w.remove(w.db)
+		w.mustPass()
+		crashMust(t, os.Mkdir(w.db, 0o755))
+		// Once the table has been copied, one look at the database fails.
+		isCopied := false
+		w.recallDespite(func() {
+			w.st.FailNth(nth, func(c storetest.Call) bool {
+				isCopied = isCopied || c.Mutates() && strings.Contains(c.Name, "/staging-table/")
+				return isCopied && c.Op == "Stat" && c.Name == w.db
+			}, storetest.Fault{})
+		})
+		w.wantSetting(w.db, journal.Retention, "30d")
+	}
+}

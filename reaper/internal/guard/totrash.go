@@ -225,9 +225,11 @@ func (g *Guard) remake(t *snapshot.Guarded, into string, remakesZone bool, made 
 			err = job.Zone(path.Join(t.Root(t.Snapshot), rel), dir)
 		case err == nil:
 			continue
+		case !store.IsMissing(err):
+			return err
 		case t.Snapshot == "":
 			err = store.MkdirAll(g.st, path.Dir(dir), dir, t.Above[i].Info())
-		case store.IsMissing(err): // On HDFS owners are names, which only the snapshot has.
+		default: // On HDFS owners are names, which only the snapshot has.
 			err = job.Folder(path.Join(t.Root(t.Snapshot), rel), dir)
 		}
 		if err == nil {
