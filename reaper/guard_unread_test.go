@@ -297,3 +297,14 @@ func TestARecallGivesNoOldPolicyToANewDatabaseThatItFailsToSee(t *testing.T) {
 		w.wantSetting(w.db, journal.Retention, "30d")
 	}
 }
+
+func TestARetentionThatOnlyTheGuardHasIsNotTakenForNone(t *testing.T) {
+	eachGuard(t, "plain", func(_ *testing.T, w *guardWorld) {
+		w.setPolicy(w.db, "retention=30d\n")
+		w.mustPass()
+		w.remove(path.Join(w.db, journal.PolicyPath))
+		w.clock.Advance(2 * time.Hour)
+		w.passFailing("Stat", "/record")
+		w.wantTrash("after the pass", "0", "1", "2", "3")
+	})
+}

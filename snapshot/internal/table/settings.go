@@ -1,7 +1,9 @@
 package table
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"path"
 	"slices"
@@ -22,8 +24,11 @@ func (w *Warehouse) Settings(dir string, purpose Purpose) (rules.Settings, error
 	files, err := w.PolicyFiles(dir, purpose)
 	s := w.SettingsOf(files)
 	if folder := path.Dir(path.Dir(s.From[journal.Guard])); s.Values[journal.Guard] == "true" && folder != dir {
-		// The table's coverage reports a record that cannot be read.
-		policies, _ := cache.Reuse(w.brief, "policies kept for "+dir, purpose.MaxAge(), func() ([]journal.KeptPolicy, error) { return w.keptPolicies(folder, dir) })
+		policies, failed := cache.Reuse(w.brief, "policies kept for "+dir, purpose.MaxAge(), func() ([]journal.KeptPolicy, error) { return w.keptPolicies(folder, dir) })
+		// The table's coverage reports a record that is damaged, or that is not for us to read.
+		if err == nil && purpose != ForDisplay && rules.IsUnread(failed) && !store.IsMissing(failed) && !errors.Is(failed, fs.ErrPermission) {
+			err = fmt.Errorf("the guard may keep a policy that has gone, and its record cannot be read: %w", failed)
+		}
 		if lost := rules.LostSettings(files, folder, policies); len(lost) > 0 {
 			s = w.SettingsOf(append(files, rules.Adding(files, lost)...))
 		}
@@ -37,8 +42,10 @@ func (w *Warehouse) keptPolicies(guarded, dir string) ([]journal.KeptPolicy, err
 		return nil, err
 	}
 	record := (&kept.Table{Home: w.GuardIn(guarded).HomeOf(info)}).RecordFile()
-	if info, err = w.Store.Stat(record); err != nil {
+	if info, err = w.Store.Stat(record); store.IsMissing(err) {
 		return nil, nil
+	} else if err != nil {
+		return nil, err
 	}
 	return parseFile(w, w.Store, record, info, func(data []byte) ([]journal.KeptPolicy, error) {
 		r, err := journal.ParseGuardRecord(data)
