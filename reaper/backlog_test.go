@@ -13,6 +13,7 @@ import (
 	"carbonfs/reaper"
 	"carbonfs/snapshot"
 	"carbonfs/snapshot/carbon"
+	"carbonfs/snapshot/journal"
 	"carbonfs/store/storetest"
 )
 
@@ -183,4 +184,13 @@ func TestATrashThatIsTooLargeHasItsRecallFinished(t *testing.T) {
 	s.want("tablestatus", s.status(), "0 1 2 3 [4] [5] [6] [7] 4.1 [8] [9] [10] 11 12")
 	s.fails(os.Remove(merged), "no such file")
 	s.sound()
+}
+
+func TestATrashThatIsTooLargeIsStillShielded(t *testing.T) {
+	t.Parallel()
+	s := withBacklog(t)
+	s.changesNothing(func() error { return faultsErr(s.process().TakingOnAtMost(0).Reap(s.Context(), faultsRequest, s.dir)) }, "sales/t: its trash has 11 segments")
+	s.write(s.path(journal.PolicyPath), "shield=true\nretention=1d\n")
+	s.reapTooLarge()
+	s.want("the status of segment 0", string(s.entries()[0].Status), string(carbon.Failure))
 }

@@ -10,7 +10,7 @@ import (
 // Go lets the heap grow to twice what is in use before it collects. We allow that up to
 // roomyHeap. Around that size the heap may grow by only a sixth, which saves memory and costs time.
 // For a much larger heap that would cost too much time, so the limit widens again.
-const roomyHeap = 350 << 20
+const roomyHeap = 325 << 20
 
 // boundGarbage sets the runtime's soft limit anew after each collection, unless the user has set either knob.
 func boundGarbage() {

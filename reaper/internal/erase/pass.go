@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"carbonfs/reaper/internal/commit"
@@ -26,13 +27,19 @@ const (
 // Recording and reaping take about 4 kB of memory for each item of a trash, in a process that serves all other tables too.
 const largestTrash = 250_000
 
-// checkSize refuses to record and to reap a table whose trash is too large. Its holds and its unfinished changes are still seen to.
+// checkSize refuses to record and to reap a table whose trash is too large.
 func (r *Eraser) checkSize(s *snapshot.Survey, action string) error {
 	if action != actionReap || len(s.Items) <= r.LargestTrash {
 		return nil
 	}
-	return commit.Refuse(snapshot.ErrUnsafe, "its trash has %d segments, and the reaper takes on at most %d, so it deletes none and records no versions; "+
+	return fmt.Errorf("its trash has %d segments, and the reaper takes on at most %d, so it deletes none and records no versions; "+
 		"run `carbonfs purge --older-than` once, on a host that has several GB of memory to spare", len(s.Items), r.LargestTrash)
+}
+
+// needsUpkeep reports whether a round has claims to finish, or entries to keep from the engines.
+// Being right then comes before the memory, even in a trash that is too large.
+func needsUpkeep(s *snapshot.Survey) bool {
+	return s.Settings.Shield || s.Settings.Alarm > 0 || len(s.Journal.Notes()) > 0 || slices.ContainsFunc(s.Items, func(it *snapshot.Item) bool { return it.Hold != nil })
 }
 
 // backlogLimit returns how many claims one commit may have, or 0 for all.
@@ -97,6 +104,8 @@ func (r *Eraser) round(ctx context.Context, req commit.Request, dir string, c *C
 
 	if c.tooLarge = r.checkSize(s, c.action); c.tooLarge == nil {
 		r.commits.RecordSeen(ctx, req, s)
+	} else if !needsUpkeep(s) {
+		return nil, false, errors.Join(settleErr, commit.Within(s.Name, c.tooLarge))
 	}
 	c.barred = c.tooLarge
 	if r.cfg.KeepAlarm != nil {

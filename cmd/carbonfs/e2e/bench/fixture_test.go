@@ -157,14 +157,8 @@ func median[T ~int | ~int64](samples []T) T {
 
 // compare samples both sides in turn, swapping their order each round, and prints the ratio of their medians.
 func compare(work, against string, target float64, rounds int, ours, theirs func() time.Duration) {
-	var times [2][]time.Duration
-	for round := range rounds {
-		for turn := range 2 {
-			side := (round + turn) % 2
-			times[side] = append(times[side], [2]func() time.Duration{ours, theirs}[side]())
-		}
-	}
-	printTimes(work, against, target, median(times[0]), median(times[1]))
+	took := medians(rounds, ours, theirs)
+	printTimes(work, against, target, took[0], took[1])
 }
 
 func printTimes(work, against string, target float64, ours, theirs time.Duration) {
