@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -45,6 +46,9 @@ func (c Countdown) File(now time.Time, withTables bool) []byte {
 	return text
 }
 
+// A longer reason for a hold, such as the alarm's, is given once beneath the rows.
+const shortReason = 60
+
 // FormatRows lays rows out in columns.
 func FormatRows(rows []Row, now time.Time, withTables bool) []byte {
 	var out bytes.Buffer
@@ -58,13 +62,19 @@ func FormatRows(rows []Row, now time.Time, withTables bool) []byte {
 		}
 		_, _ = table.Write([]byte(strings.Join(cells, "\t") + "\n")) // A buffer takes everything.
 	}
+	var longReasons []string
 	line("TABLE", "SEGMENT", "LEFT", "SIZE", "WHY", "RECALL")
 	for _, r := range rows {
 		why := r.Reason
 		if r.Held && r.heldBy != "" && r.heldBy != r.Segment {
 			why += "; held with " + r.heldBy
 		}
-		if r.HoldReason != "" {
+		if len(r.HoldReason) > shortReason {
+			if !slices.Contains(longReasons, r.HoldReason) {
+				longReasons = append(longReasons, r.HoldReason)
+			}
+			why += fmt.Sprintf(" (reason %d, below)", slices.Index(longReasons, r.HoldReason)+1)
+		} else if r.HoldReason != "" {
 			why += " (" + r.HoldReason + ")"
 		}
 		if r.Stuck != "" {
@@ -76,6 +86,9 @@ func FormatRows(rows []Row, now time.Time, withTables bool) []byte {
 		line(r.Table, cmp.Or(r.Segment, "(table)"), r.left(now), FormatBytes(r.Bytes), why, r.Recall)
 	}
 	_ = table.Flush()
+	for i, reason := range longReasons {
+		fmt.Fprintf(&out, "# reason %d: %s\n", i+1, Plain(reason))
+	}
 	return out.Bytes()
 }
 

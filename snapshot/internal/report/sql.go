@@ -85,7 +85,7 @@ func (q SQL) Refresh(d *catalog.DeletedTable, origin, target string) []string {
 	for i, index := range d.Manifest.Indexes {
 		as := cmp.Or(index.As, index.Name)
 		if sql = append(sql, "REFRESH TABLE "+q.table(target, as)+";"); q.W.HasDeletions(d, i) {
-			remarks = append(remarks, comment("The engine registers no index that has had a DELETE or an UPDATE. Drop the table %s, and create that index again.", q.table(target, as)))
+			remarks = append(remarks, comment("The engine registers no index that has had a DELETE or an UPDATE. So the table has no such index now. Unlike the table itself, %s is safe to drop: do that, and create the index again.", q.table(target, as)))
 		} else {
 			sql = append(sql, "REGISTER INDEX TABLE "+identifier(as)+" ON "+table+";")
 		}

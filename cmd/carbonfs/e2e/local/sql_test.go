@@ -196,7 +196,7 @@ func TestAnIndexThatHasHadADeleteIsNotRegistered(t *testing.T) {
 			lose(s)
 			recalled := s.run(0, "recall", "sales/t")
 			s.equal("the SQL", statements(recalled), []string{"REFRESH TABLE sales.t;", "REFRESH TABLE sales.t_si;"})
-			s.contains(recalled, "Drop the table sales.t_si, and create that index again")
+			s.contains(recalled, "sales.t_si is safe to drop: do that, and create the index again")
 		})
 	}
 }
