@@ -19,6 +19,7 @@ import (
 	"testing"
 	"time"
 
+	"carbonfs/reaper"
 	"carbonfs/snapshot/journal"
 	"carbonfs/store/storetest"
 )
@@ -136,6 +137,28 @@ var guardChanges = []guardChange{
 	{name: "purge", layout: "plain", prepare: guardCleaned, run: func(w *guardWorld) error { return w.purge("1") },
 		isDone: func(w *guardWorld) bool { return w.whole().Named("1") == nil },
 		finish: func(w *guardWorld) { w.wantTrash("after the purge", "0!", "2!", "3!") },
+	},
+	{name: "alarm", layout: "plain", run: (*guardWorld).pass,
+		prepare: func(w *guardWorld) []string {
+			rows := w.rows()
+			crashMust(w.t, faultsErr(w.r.SetPolicy(context.Background(), crashRequest, w.root, journal.Policy{journal.Alarm: "50%"})))
+			w.clock.Advance(time.Minute)
+			w.deleteSegment("0.1")
+			w.clock.Advance(2 * time.Hour)
+			return rows
+		},
+		finish: func(w *guardWorld) { crashMust(w.t, w.recall("0.1")) },
+	},
+	{name: "clone", layout: "partitioned", prepare: (*guardWorld).rows,
+		isDone: func(w *guardWorld) bool { return crashExists(w.dir + "_old") },
+		run: func(w *guardWorld) error {
+			return faultsErr(w.r.Clone(context.Background(), crashRequest, w.dir, w.dir+"_old", reaper.Cloning{Restoring: reaper.Restoring{At: w.clock.Now()}}))
+		},
+		finish: func(w *guardWorld) {
+			if rows, err := crashQuery(w.dir + "_old"); err != nil || !guardSameRows(rows, w.rows()) {
+				w.t.Fatalf("the clone has the wrong rows: %v\n%s", err, crashDiff(w.rows(), rows))
+			}
+		},
 	},
 	{name: "turn off", layout: "plain", run: func(w *guardWorld) error { return w.setGuard(w.root, "false") },
 		prepare: func(w *guardWorld) []string { guardDropped(w); return nil },

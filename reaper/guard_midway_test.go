@@ -6,7 +6,9 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
+	"carbonfs/snapshot"
 	"carbonfs/snapshot/journal"
 	"carbonfs/store/storetest"
 )
@@ -125,4 +127,36 @@ func TestAParkedMetadataFolderHidesNoLossFromAPass(t *testing.T) {
 		crashMust(t, w.recall(id))
 		w.wantRows("after the recall", rows)
 	})
+}
+
+func TestARecallThatCrashesLeavesNoCopyOfTheTableWithoutItsIndex(t *testing.T) {
+	eachGuard(t, "secondary", func(t *testing.T, w *guardWorld) {
+		guardDropped(w)
+		w.restart()
+		w.st.FailNth(2, func(c storetest.Call) bool { return strings.HasSuffix(c.To, snapshot.ClaimedSuffix) }, storetest.Fault{Crash: true})
+		if w.recallTable() == nil {
+			t.Fatal("the recall does not crash")
+		}
+		w.restart()
+		for _, d := range w.inTrash() {
+			if d.IsNamed(w.layout.table) && len(d.Manifest.Indexes) == 0 {
+				t.Errorf("%s is in the trash without its index", d.Home)
+			}
+		}
+	})
+}
+
+func TestReapedFilesLeaveTheGuardThoughTheFirstTryFails(t *testing.T) {
+	t.Parallel()
+	w := guardNewWorld(t, storetest.MemoryDir(t), guardImage(t, guardLayout("plain")), guardLayout("plain"), "links")
+	w.mustPass()
+	w.clock.Advance(2 * time.Hour)
+	w.st.FailNth(1, func(c storetest.Call) bool {
+		return c.Op == "Remove" && strings.Contains(c.Name, journal.GuardDir) && strings.HasSuffix(c.Name, ".segment")
+	}, storetest.Fault{ForGood: true})
+	if w.pass() == nil {
+		t.Fatal("the pass does not fail")
+	}
+	w.mustPass()
+	w.wantNoExtraSpace("after the next pass")
 }

@@ -2,12 +2,15 @@ package reaper_test
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
+	"carbonfs/reaper"
 	"carbonfs/snapshot"
 	"carbonfs/snapshot/carbon"
 	"carbonfs/snapshot/journal"
@@ -306,5 +309,30 @@ func TestARetentionThatOnlyTheGuardHasIsNotTakenForNone(t *testing.T) {
 		w.clock.Advance(2 * time.Hour)
 		w.passFailing("Stat", "/record")
 		w.wantTrash("after the pass", "0", "1", "2", "3")
+	})
+}
+
+func TestARecallWaitsUntilTheIndexCanBeRead(t *testing.T) {
+	eachGuard(t, "secondary", func(t *testing.T, w *guardWorld) {
+		guardDropped(w)
+		record := w.vanished().Vanished.Tables[1].RecordFile()
+		w.restart()
+		w.st.Inject(failing("ReadFile", record))
+		if w.recallTable() == nil || crashExists(w.dir) {
+			t.Fatal("the table is recalled without its index")
+		}
+	})
+}
+
+func TestATableIsNotClonedWhileItsMetadataCannotBeRead(t *testing.T) {
+	eachGuard(t, "partitioned", func(t *testing.T, w *guardWorld) {
+		for name, op := range map[string]string{carbon.SchemaFile: "Stat", journal.Path: "ReadFile", journal.PolicyPath: "ReadFile"} {
+			w.restart()
+			w.st.Inject(failing(op, path.Join(w.dir, name)))
+			_, err := w.r.Clone(t.Context(), crashRequest, w.dir, w.dir+"_old", reaper.Cloning{Restoring: reaper.Restoring{At: w.clock.Now()}})
+			if !errors.Is(err, syscall.EIO) || strings.Count(err.Error(), "sales/t: ") != 1 || crashExists(w.dir+"_old") {
+				t.Errorf("with %s unread, the clone gives %v", name, err)
+			}
+		}
 	})
 }

@@ -246,7 +246,11 @@ func (s *session) noteLosses(t *snapshot.Guarded, u *update) error {
 		t.Reaped = nil // The new snapshot lacks them.
 	}
 	s.noteMissed(t, missed)
-	return cmp.Or(s.keeper.drop(t, spent), err)
+	if err := s.keeper.drop(t, spent); err != nil {
+		return err
+	}
+	t.Released = nil
+	return err
 }
 
 func (s *session) noteMissed(t *snapshot.Guarded, missed []journal.LostFile) {

@@ -84,7 +84,13 @@ func (g *Guard) ToTrash(ctx context.Context, req Request, d *snapshot.DeletedTab
 			if err := h.s.adopt(now, staging, home, remakesZone); err != nil {
 				return g.failed(d.Vanished.Origin, err)
 			}
-			return g.failed(d.Vanished.Origin, h.Claim(now))
+			// The table goes before its indexes, or after a crash it could be recalled without them.
+			for _, t := range now.Vanished.Tables {
+				if err := h.s.claim(t); err != nil {
+					return g.failed(d.Vanished.Origin, err)
+				}
+			}
+			return nil
 		})
 	})
 	if store.IsMissing(err) {
@@ -126,12 +132,15 @@ func (g *Guard) relist(whole *snapshot.Warehouse, t *snapshot.Guarded, to string
 	if err != nil {
 		return nil // It has no metadata left.
 	}
+	if IsUnread(table.Flaw()) {
+		return table.Flaw()
+	}
 	lost := table.LostEntries()
 	if len(lost) == 0 || table.Flaw() != nil {
-		return unlessDamage(table.Flaw())
+		return nil // A table that is damaged comes back as it was.
 	}
 	history, _, err := table.History()
-	if err := unlessDamage(err); err != nil {
+	if IsUnread(err) {
 		return err
 	}
 	files := map[string][]byte{carbon.StatusFile: carbon.FormatStatus(table.Entries), journal.Path: table.Journal.Compacted()}
@@ -161,14 +170,6 @@ func (g *Guard) relist(whole *snapshot.Warehouse, t *snapshot.Guarded, to string
 		}
 	}
 	return cmp.Or(err, g.st.Sync(path.Join(to, journal.Dir)))
-}
-
-// unlessDamage keeps a failure of the store, after which another recall can do better. A file that is damaged comes back as it was.
-func unlessDamage(err error) error {
-	if _, unread := errors.AsType[*fs.PathError](err); unread {
-		return err
-	}
-	return nil
 }
 
 // adopt renames the staged tables, with a manifest, to the home of a deleted table.

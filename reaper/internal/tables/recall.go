@@ -44,10 +44,10 @@ func (t *Trash) Recall(ctx context.Context, req commit.Request, all []*snapshot.
 		t.cfg.UpdateGuard(ctx, req, g.Folder)
 		defer t.cfg.UpdateGuard(ctx, req, g.Folder)
 	}
-	// An index may have gone a moment after its table. One that this look cannot read must not be left behind.
-	withIndexes := map[string]*snapshot.Vanished{}
+	// An index may have gone a moment after its table.
+	withIndexes := map[string]*snapshot.DeletedTable{}
 	for _, d := range t.w.DeletedIn(vanished, snapshot.ForChange) {
-		withIndexes[d.Home] = d.Vanished
+		withIndexes[d.Home] = d
 	}
 	batch := recalling{t, t.w.SQL()}
 	for _, d := range all {
@@ -55,8 +55,12 @@ func (t *Trash) Recall(ctx context.Context, req commit.Request, all []*snapshot.
 		if d.Vanished != nil {
 			recall = batch.copyOut
 		}
-		if v := withIndexes[d.Home]; v != nil && len(v.Tables) >= len(d.Vanished.Tables) {
-			now.Vanished = v
+		switch fresh := withIndexes[d.Home]; {
+		case fresh != nil && guard.IsUnread(fresh.Flaw):
+			err = errors.Join(err, fresh.Flaw)
+			continue
+		case fresh != nil && len(fresh.Vanished.Tables) > 0:
+			now.Vanished = fresh.Vanished
 		}
 		did, failed := recall(ctx, req, &now, d.Origin(), target(d), expired)
 		steps, err = append(steps, did...), errors.Join(err, failed)

@@ -116,9 +116,9 @@ func (w Catalog) someVanished(guard *kept.Guard, purpose table.Purpose, wanted f
 			continue
 		}
 		d := w.vanishedTable(append([]*kept.Table{t}, families[t]...), purpose)
-		// A table and its indexes share their holds and their deadline.
-		if schema := schemas[t]; unread != nil && d.Due(w.Now()) && (schema == nil || schema.IsIndex || schema.HasIndex) {
-			d.Flaw = fmt.Errorf("%s stays, since it may belong with a vanished table that cannot be read: %w", w.Name(t.Origin()), unread)
+		// A table and its indexes share their holds and their deadline, and are recalled together.
+		if schema := schemas[t]; unread != nil && (schema == nil || schema.IsIndex || schema.HasIndex) {
+			d.Flaw = fmt.Errorf("%s neither expires nor can be recalled, since it may belong with a vanished table that cannot be read: %w; mend that, or move that table's folder out of the guard", w.Name(t.Origin()), unread)
 		}
 		all = append(all, d)
 	}

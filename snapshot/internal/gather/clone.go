@@ -2,6 +2,7 @@ package gather
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io/fs"
 	"path"
@@ -40,6 +41,8 @@ func (v *Versions) Clone(index int, asOf int64, kind changes.CloneKind, target s
 		return nil, rules.Refuse("only the metastore has its schema, so no clone could be registered; read the version in .history instead")
 	case err != nil:
 		return nil, err
+	case s.Schema == nil || rules.IsUnread(s.Frozen):
+		return nil, cmp.Or(errors.Unwrap(s.Frozen), rules.Busy("its schema is being replaced; try again"))
 	case s.IsIndex():
 		return nil, rules.Refuse("it is an index table; clone its parent instead")
 	}
@@ -74,6 +77,8 @@ func (v *Versions) Clone(index int, asOf int64, kind changes.CloneKind, target s
 	lock := table.Join(carbon.LockDir, carbon.StatusLock)
 	if info, err := s.Store().Stat(s.Path(lock)); err == nil && s.mayLockInTable() {
 		c.Files = append(c.Files, fileWith(lock, info, nil))
+	} else if err != nil && !store.IsMissing(err) {
+		return nil, err
 	}
 	for i := range c.Files {
 		c.Files[i].Like = cmp.Or(c.Files[i].Like, like)

@@ -73,6 +73,9 @@ func (w *Warehouse) Account(k *kept.Table, dir string, c *kept.Comparison, clock
 			missed = append(missed, file.LostFile)
 		}
 	}
+	if c.From.Snapshot == "" { // The claims that name them may be finished before the copy has given them up.
+		k.Released = slices.DeleteFunc(slices.Clone(spent), func(name string) bool { return !reaped[name] })
+	}
 	slices.SortFunc(missed, func(a, b journal.LostFile) int { return strings.Compare(a.Path, b.Path) })
 	loss := c.From
 	loss.At, loss.Files = now, missed
