@@ -138,3 +138,13 @@ func TestTheRetentionInARecordOfVersion1IsKept(t *testing.T) {
 		}
 	})
 }
+
+func TestATableThatAsksForAGuardOfItsOwnIsNotReapedUntilThatLineGoes(t *testing.T) {
+	t.Parallel()
+	s := faultsOpen(t, "01-minor")
+	s.write(s.path(journal.PolicyPath), "guard=true\n")
+	s.changesNothing(s.reap, "move that line to the policy of the warehouse")
+	s.must(faultsErr(s.process().SetPolicy(t.Context(), faultsRequest, s.dir, journal.Policy{journal.Guard: ""})))
+	s.must(s.reap())
+	s.want("tablestatus", s.status(), "(0) 4 0.1")
+}
