@@ -11,6 +11,7 @@ import (
 	"carbonfs/snapshot/internal/table"
 	"carbonfs/snapshot/internal/tabletest"
 	"carbonfs/snapshot/journal"
+	"carbonfs/store/storetest"
 )
 
 // In 11-secondary-index, sales/t has the index sales/t_si.
@@ -94,5 +95,22 @@ func TestADeletedTableIsDueOnlyIfNothingKeepsIt(t *testing.T) {
 				t.Errorf("due: %v, with the deadline %v and the flaw %v", d.Due(now), d.Deadline, d.Flaw)
 			}
 		})
+	}
+}
+
+// A home that seems empty loses its manifest, and with it the table's deadline and hold.
+func TestADeletedTableWithAMangledNameIsNotTakenForGoneIfItsListingFails(t *testing.T) {
+	const home = "../" + journal.DeletedDir + "/home/"
+	s := tabletest.Open(t, "08-delete-all-rows")
+	data, err := (&journal.Manifest{Table: "t\ufffd", At: s.Clock.Now(), Deadline: s.Clock.Now().Add(time.Hour)}).Format()
+	s.Must(err)
+	s.Write(home+journal.ManifestFile, string(data))
+	s.Move(".", home+"tables/t\xff")
+	s.Store.FailNth(1, func(c storetest.Call) bool { return c.Op == "List" && path.Base(c.Name) == journal.TablesDir }, storetest.Fault{})
+	for _, flawed := range []bool{true, false} {
+		all, err := catalog.Of(s.W).Deleted(path.Dir(s.Dir), table.ForChange)
+		if s.Must(err); (all[0].Flaw != nil) != flawed || (all[0].Dir == "") != flawed {
+			t.Errorf("its folder is %q, and its flaw %v", all[0].Dir, all[0].Flaw)
+		}
 	}
 }

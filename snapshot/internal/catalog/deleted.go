@@ -143,7 +143,10 @@ func (w Catalog) readDeleted(d *DeletedTable, purpose table.Purpose) error {
 		return fmt.Errorf("%w; restore it, or move the tables out by hand", &rules.Damage{File: journal.ManifestFile, Err: err})
 	}
 	if strings.ContainsRune(d.Manifest.Table, utf8.RuneError) {
-		infos, _ := w.Store.List(tables) // The look at its own folder reports that.
+		infos, err := w.Store.List(tables)
+		if err != nil && !store.IsMissing(err) {
+			return err
+		}
 		mendNames(d.Manifest, infos)
 	}
 	dir := path.Join(tables, d.Manifest.Table)
