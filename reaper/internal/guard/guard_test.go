@@ -185,3 +185,19 @@ func TestOffGivesUpNothingUntilThePolicySaysSo(t *testing.T) {
 	}
 	s.read(s.dir, s.files[0])
 }
+
+func TestAVanishedTableKeepsAHoldWhoseReleaseMayNotHaveBeenCommitted(t *testing.T) {
+	const staged = journal.StagedPrefix + "1"
+	s, key := newSite(t), journal.Key{ID: "0"}
+	held := new(journal.Journal).With(journal.Record{Notes: []journal.Note{{Key: key, Hold: &journal.Hold{Reason: "audit"}}}}, 0)
+	release := journal.Record{Notes: []journal.Note{{Key: key}}, Staged: staged}
+	s.must(os.MkdirAll(path.Join(s.dir, journal.Dir), 0o755))
+	s.must(os.WriteFile(path.Join(s.dir, journal.Dir, staged), nil, 0o644))
+	s.must(os.WriteFile(path.Join(s.dir, journal.Path), append(held.Compacted(), release.Line()...), 0o644))
+	s.want()(s.look())
+	s.must(os.RemoveAll(s.dir))
+	s.st.FailNth(1, func(c storetest.Call) bool { return c.Op == "Stat" && path.Base(c.Name) == staged }, storetest.Fault{})
+	if s.want(guard.ActionVanish)(s.look()); !s.vanished()[0].Endless() {
+		t.Error("the vanished table is not held")
+	}
+}

@@ -222,10 +222,15 @@ func readJournal(st store.Store, dir string) (*journal.Journal, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	return journal.Parse(data, func(name string) bool {
+	var unread error
+	j, err := journal.Parse(data, func(name string) bool {
 		_, err := st.Stat(path.Join(dir, journal.Dir, name))
+		if !store.IsMissing(err) {
+			unread = err
+		}
 		return err == nil
 	})
+	return j, cmp.Or(err, unread)
 }
 
 // datedHolds returns the holds that only the dates of entries still show, since no note explains their marks.
