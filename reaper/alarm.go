@@ -23,11 +23,13 @@ type judgement struct {
 // looks at the parent. It returns no steps if nothing has changed. After an error, nothing may be claimed.
 func (r *Reaper) keepAlarm(ctx context.Context, req Request, s *snapshot.Survey) ([]Step, error) {
 	if s.Schema != nil && s.Schema.IsIndex && len(s.Items) > 0 {
-		parent, _ := s.Parent() // The survey has reported that.
-		if settings, _ := r.w.Settings(parent, snapshot.ForDisplay); parent == "" || settings.Alarm == 0 {
-			return nil, nil
+		parent, err := s.Parent()
+		if parent == "" {
+			return nil, err
 		}
-		var err error
+		if settings, err := r.w.Settings(parent, snapshot.ForDisplay); err != nil || settings.Alarm == 0 {
+			return nil, err
+		}
 		if s, err = r.commits.Survey(parent); err != nil {
 			return nil, err
 		}

@@ -4,6 +4,7 @@ import (
 	"path"
 	"strings"
 	"testing"
+	"time"
 
 	"carbonfs/snapshot/journal"
 	"carbonfs/store/storetest"
@@ -36,4 +37,18 @@ func TestAnAlarmThatCannotJudgeStopsOnlyNewClaims(t *testing.T) {
 	s.must(faultsErr(s.process().SetPolicy(s.Context(), faultsRequest, s.dir, journal.Policy{journal.Alarm: "off"})))
 	s.must(s.reap())
 	s.want("deleted without the alarm", s.touchedSince(before), "0 1 2 3 4")
+}
+
+func TestAnIndexWaitsForTheAlarmOfAParentWhosePolicyIsUnread(t *testing.T) {
+	eachReadOf(t, "secondary", "t/"+journal.PolicyPath, func(w *guardWorld, arm func()) {
+		crashMust(t, faultsErr(w.r.SetPolicy(t.Context(), crashRequest, w.dir, journal.Policy{journal.Alarm: "50%"})))
+		w.clock.Advance(time.Minute)
+		w.deleteSegment("0.1")
+		w.clock.Advance(2 * time.Hour)
+		arm()
+		_, _ = w.r.Reap(t.Context(), crashRequest, w.dir+crashIndexSuffix) // It may report the failure.
+		if !crashExists(path.Join(w.dir+crashIndexSuffix, "Fact/Part0/Segment_0.1")) {
+			t.Fatal("the index has lost its part of what the alarm holds")
+		}
+	})
 }
