@@ -98,7 +98,7 @@ func TestADeletedTableIsDueOnlyIfNothingKeepsIt(t *testing.T) {
 	}
 }
 
-// A home that seems empty loses its manifest, and with it the table's deadline and hold.
+// A home that seems empty is taken for a recall that is half done, and its indexes are moved out.
 func TestADeletedTableWithAMangledNameIsNotTakenForGoneIfItsListingFails(t *testing.T) {
 	const home = "../" + journal.DeletedDir + "/home/"
 	s := tabletest.Open(t, "08-delete-all-rows")
