@@ -86,3 +86,15 @@ func TestSegmentsAndTablesAreReapedOnAFullDisk(t *testing.T) {
 		}
 	})
 }
+
+func TestWhatOnlyTheGuardHasIsReapedOnAFullDisk(t *testing.T) {
+	eachFullDisk(t, func(_ *testing.T, w *guardWorld, fill func()) {
+		w.mustPass()
+		guardCleaned(w)
+		fill()
+		w.clock.Advance(journal.Day)
+		w.mustPass()
+		w.wantTrash("after the pass")
+		w.wantNoExtraSpace("after the pass")
+	})
+}

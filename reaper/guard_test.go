@@ -276,3 +276,25 @@ func TestAGuardThatIsOffIsNeverLookedAt(t *testing.T) {
 		}
 	}
 }
+
+func TestAPurgeOfWhatOnlyTheGuardHasLeavesNoEntryBehind(t *testing.T) {
+	t.Parallel()
+	layout := guardLayout("plain")
+	for op, fault := range map[string]storetest.Fault{"Create": {Err: syscall.ENOSPC}, "RemoveDir": {Effect: storetest.Whole}} {
+		w := guardNewWorld(t, storetest.MemoryDir(t), guardImage(t, layout), layout, "links")
+		w.mustPass()
+		guardCleaned(w)
+		w.st.Inject(func(c storetest.Call) *storetest.Fault {
+			if c.Op == op && strings.Contains(c.Name, journal.GuardDir) && (path.Base(c.Name) == "record.next" || path.Base(c.Name) == "Segment_1") {
+				return &fault
+			}
+			return nil
+		})
+		if err := w.purge("1"); err == nil || !strings.Contains(err.Error(), "stay claimed") {
+			t.Errorf("with a failure of %s, the purge gives %v", op, err)
+		}
+		w.restart()
+		w.mustPass()
+		w.wantTrash("after a failure of "+op, "0!", "2!", "3!")
+	}
+}

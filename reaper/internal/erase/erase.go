@@ -30,8 +30,10 @@ func (r *Eraser) eraseClaimed(ctx context.Context, req commit.Request, claimed *
 		return nil, nil, err
 	}
 	erasures, err := r.eraseAll(ctx, t, claimed.keepsNamed, slices.DeleteFunc(t.Journal.Notes(), func(note journal.Note) bool { return !t.IsCommitted(note) }))
-	if len(erasures) > 0 && unguard() != nil {
-		return nil, nil, errors.Join(err, fmt.Errorf("%s: its entries stay claimed until the guard can give up their files", t.Name))
+	if len(erasures) > 0 {
+		if failed := unguard(); failed != nil {
+			return nil, nil, errors.Join(err, fmt.Errorf("%s: its entries stay claimed until the guard can give up their files: %w", t.Name, failed))
+		}
 	}
 	var audited []commit.Step
 	for _, e := range erasures {

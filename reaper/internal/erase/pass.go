@@ -89,6 +89,9 @@ func (r *Eraser) Pass(ctx context.Context, req commit.Request, dir string, c Cla
 		if !req.DryRun && c.tooLarge == nil && slices.ContainsFunc(steps, func(step commit.Step) bool { return step.Action == c.action }) {
 			r.commits.RecordReaped(ctx, req, dir)
 		}
+		if errors.Is(err, guardErr) {
+			return steps, err
+		}
 		return steps, errors.Join(err, guardErr)
 	}
 }
@@ -134,8 +137,8 @@ func (r *Eraser) round(ctx context.Context, req commit.Request, dir string, c *C
 	}
 
 	unguard := func() error {
-		// The guard learns from the claims that these files were reaped, and gives them up. On a full disk it does so without a record.
-		if err := c.keepGuard(settings); hasLosses && !guard.IsFull(err) {
+		// The guard learns from the claims that these files were reaped, and gives them up. A record with losses must say so before the claims go.
+		if err := c.keepGuard(settings); hasLosses {
 			return err
 		}
 		return nil

@@ -223,8 +223,10 @@ func (l *links) drop(t *snapshot.Guarded, files []string) error {
 		if _, inTable := l.st.Stat(path.Join(t.Dir(), dir)); store.IsMissing(inTable) && dir != "." {
 			err = l.st.RemoveDir(path.Join(t.Links(), dir))
 		}
-		if err != nil && !store.IsMissing(err) {
+		if errors.Is(err, fs.ErrExist) {
 			touched = append(touched, path.Join(t.Links(), dir))
+		} else if !store.IsMissing(err) {
+			errs = append(errs, err)
 		}
 	}
 	return cmp.Or(cmp.Or(errs...), l.disk.SyncFolders(touched))
